@@ -1,0 +1,1 @@
+"""A training-throughput benchmark for neural machine translation."""

@@ -1,0 +1,113 @@
+"""The settings of a training run, with their defaults and checks. Imports nothing slow."""
+
+import math
+from dataclasses import dataclass, field
+
+from nmt.checks import require_choice, require_device, require_positive, require_range
+from nmt.data.config import DataConfig
+from nmt.errors import UserError
+
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp64", "fp16_pure")
+BACKENDS = ("auto", "fused", "explicit", "reference")
+
+
+@dataclass
+class ModelConfig:
+    dim_word: int = 256
+    dim: int = 512
+    dropout: float = 0.0  # on embeddings, encoder states and the readout
+    tie_embeddings: bool = False  # the output layer shares the target embedding
+    scale_embeddings: bool = False  # multiply embeddings by sqrt(dim_word)
+    init: str = "nematus"  # or fan_in, which learns faster
+
+
+@dataclass
+class OptimConfig:
+    lr: float = 1e-4
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    clip_norm: float = 1.0
+    label_smoothing: float = 0.0
+    warmup_steps: int = 0
+    decay: str = "none"  # or linear, inverse_sqrt
+
+
+@dataclass
+class ValidationConfig:
+    every_steps: int | None = None  # unset: once an epoch
+    beam_size: int = 5
+    patience: int | None = None  # stop after this many validations without a better BLEU
+    target_bleu: float | None = None  # report the training time needed to reach it
+
+
+@dataclass
+class CheckpointConfig:
+    save: bool | None = None  # unset: on with max_epochs
+    every_seconds: float = 600.0
+
+
+@dataclass
+class RunConfig:
+    """What training and the hardware benchmarks have in common."""
+
+    device: str | None = None
+    precision: str = "fp32"
+    seed: int = 1
+    memory_limit_gb: float | None = None
+    timeout_seconds: float | None = None  # a sweep's cell is killed after this long
+
+    def validate(self) -> None:
+        require_device(self.device)
+        require_choice(self, "precision", PRECISIONS)
+        require_positive(self, "memory_limit_gb", "timeout_seconds")
+        require_range(self, 0, 2**31, "seed")
+
+
+@dataclass
+class TrainConfig(RunConfig):
+    model: ModelConfig = field(default_factory=ModelConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    validation: ValidationConfig = field(default_factory=ValidationConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    backend: str = "auto"
+    batch_size: int | str = 40  # sentences an update over all ranks, or auto
+    batch_tokens: int | None = None  # padded tokens a side; replaces batch_size
+    accumulate: int = 1  # split each rank's share of a batch into this many passes
+    max_steps: int | None = None
+    max_seconds: float | None = None
+    max_epochs: int | None = None
+    resume: str | None = None
+    profile: bool = False
+
+    @property
+    def is_short_benchmark(self) -> bool:
+        return self.max_steps is None and self.max_seconds is None and self.max_epochs is None
+
+    @property
+    def saves_checkpoints(self) -> bool:
+        return self.max_epochs is not None if self.checkpoint.save is None else self.checkpoint.save
+
+    def validate(self) -> None:
+        super().validate()
+        require_choice(self, "backend", BACKENDS)
+        require_choice(self, "model.init", ("nematus", "fan_in"))
+        require_choice(self, "optim.decay", ("none", "linear", "inverse_sqrt"))
+        if self.batch_size != "auto" and (isinstance(self.batch_size, str) or self.batch_size < 1):
+            raise UserError(f"batch_size must be a positive whole number or auto, not {self.batch_size}.")
+        require_positive(self, "model.dim", "model.dim_word", "batch_tokens", "accumulate")
+        require_positive(self, "max_steps", "max_seconds", "max_epochs", "checkpoint.every_seconds")
+        require_positive(self, "optim.lr", "optim.eps", "optim.clip_norm")
+        require_positive(self, "validation.every_steps", "validation.beam_size", "validation.patience")
+        require_range(self, 0, 1, "model.dropout", "optim.label_smoothing", "optim.beta1", "optim.beta2")
+        require_range(self, 0, math.inf, "optim.weight_decay", "optim.warmup_steps")
+        require_range(self, 0, 100, "validation.target_bleu")
+        if self.batch_size == "auto" and self.batch_tokens:
+            raise UserError("batch_size=auto counts sentences, so it cannot be combined with batch_tokens.")
+        if self.optim.decay == "linear" and self.max_steps is None and self.max_epochs is None:
+            raise UserError("optim.decay=linear needs max_steps or max_epochs, to know where it reaches zero.")
+        if self.optim.decay == "inverse_sqrt" and not self.optim.warmup_steps:
+            raise UserError("optim.decay=inverse_sqrt needs optim.warmup_steps, which sets its time scale.")
+        self.data.validate()

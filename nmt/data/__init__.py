@@ -1,0 +1,1 @@
+"""Corpora, tokenizers, the id cache and batches."""

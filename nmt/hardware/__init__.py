@@ -1,0 +1,1 @@
+"""Matmul and row-sparse benchmarks."""

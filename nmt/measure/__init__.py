@@ -1,0 +1,1 @@
+"""Timing, statistics, FLOP counts, machine facts and the result record."""

@@ -1,0 +1,104 @@
+"""The one result record, `result.json`, for training runs and hardware benchmarks alike."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from nmt.errors import UserError
+from nmt.files import atomic_write
+
+SCHEMA = 1
+FILE_NAME = "result.json"
+
+Status = Literal["ok", "nan", "diverged", "oom", "error", "interrupted", "skipped"]
+
+
+@dataclass
+class Failure:
+    """Why a run has no figure. `message` is a whole explanation; the rest is for programs."""
+
+    message: str
+    remedy: str | None = None
+    phase: str | None = None
+    step: int | None = None
+    module: str | None = None
+    tensor: str | None = None
+    requested_bytes: int | None = None
+    held_bytes: int | None = None
+
+
+@dataclass
+class Record:
+    """None means unknown. Only a run whose status is `ok` has rates."""
+
+    status: Status
+    config: dict[str, Any]
+    machine: dict[str, Any]
+    schema: int = SCHEMA
+    kind: str = "train"  # or the name of a hardware benchmark
+    failure: Failure | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    # What really ran
+    device: str | None = None
+    precision: str | None = None
+    emulated: bool = False  # this processor has no arithmetic of that precision
+    backend: str | None = None
+    batch_size: int | None = None
+    ranks: int = 1
+    parameters: int | None = None
+    corpus: dict[str, Any] | None = None  # name, fingerprint, source_vocab_size, target_vocab_size, dropped
+    pairs_kept: int | None = None
+    pairs_dropped: int | None = None
+
+    # Speed
+    sentences_per_s: float | None = None
+    sentences_per_s_ci95: list[float] | None = None  # [low, high]
+    source_tokens_per_s: float | None = None
+    target_tokens_per_s: float | None = None
+    padding_share: float | None = None
+    step_ms: dict[str, float] | None = None  # p50, p90, p99
+    data_wait_share: float | None = None
+    model_tflops: float | None = None
+    flops_per_update: float | None = None
+    bytes_per_update: float | None = None  # the least memory traffic that an update needs
+    peak_tflops: float | None = None  # this device's matmul peak at this precision
+    peak_bytes_per_s: float | None = None
+    rank_sentences_per_s: list[float] | None = None
+    communication_share: float | None = None
+    windows: list[dict[str, float]] = field(default_factory=list)  # raw samples: sentences, seconds
+
+    # Cost
+    peak_memory_bytes: int | None = None
+    joules_per_sentence: float | None = None
+    startup_s: float | None = None
+    training_s: float | None = None
+
+    # Learning
+    steps: int | None = None
+    skipped_steps: int | None = None
+    first_loss: float | None = None
+    last_loss: float | None = None
+    valid_bleu: float | None = None
+    bleu: float | None = None
+    chrf: float | None = None
+    bleu_signature: str | None = None
+    seconds_to_target_bleu: float | None = None
+
+    measurements: list[dict[str, Any]] = field(default_factory=list)  # a hardware benchmark's rows
+
+    def save(self, folder: Path) -> None:
+        with atomic_write(folder / FILE_NAME) as file:
+            file.write(json.dumps(asdict(self), indent=1, allow_nan=False).encode())
+
+    @classmethod
+    def load(cls, folder: Path) -> "Record":
+        path = folder / FILE_NAME
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["schema"] > SCHEMA:
+                raise UserError(f"{path} has schema {fields['schema']}, from a newer release. Upgrade to read it.")
+            return cls(**fields | {"failure": fields["failure"] and Failure(**fields["failure"])})
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{path} is not a readable result: {error}") from error

@@ -1,0 +1,1 @@
+"""Tables, charts and comparisons. This package reads records, never models."""
