@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /model: base
+
+batch_size: 40

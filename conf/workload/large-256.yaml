@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /model: large
+
+batch_size: 256

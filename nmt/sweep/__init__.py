@@ -1,0 +1,1 @@
+"""Everything around a measurement: its settings, its folder, its supervised process, and sweeps of them."""

@@ -1,0 +1,154 @@
+"""From a command line to checked settings, by Hydra's rules. Writes nothing and imports nothing slow."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from hydra.version import setbase
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from nmt.errors import UserError
+from nmt.files import bundled
+from nmt.reporting.settings import flatten
+
+ROOT = "command"
+AUTOMATIC = "auto"  # as hydra.run.dir or hydra.sweep.subdir: name the folder by its settings
+_FOLDERS = {"run": {"dir": AUTOMATIC}, "sweep": {"dir": AUTOMATIC, "subdir": AUTOMATIC}}
+
+
+class Composer:
+    """Layers, in order: the schema's defaults, a resumed run's settings, conf/NAME.yaml if any, the overrides."""
+
+    def __init__(self, name: str, schema: type, config_dir: str | None = None) -> None:
+        self.name, self.schema = name, schema
+        self.defaults = OmegaConf.structured(schema)
+        self.keys = list(flatten(OmegaConf.to_container(self.defaults)))
+        search_path = create_config_search_path(str(bundled("conf")))
+        if config_dir:
+            if not Path(config_dir).is_dir():
+                raise UserError(f"--config-dir {config_dir} is not a folder.")
+            search_path.append("command-line", f"file://{Path(config_dir).resolve()}")
+        setbase("1.3")
+        GlobalHydra.instance().clear()
+        self.hydra = Hydra.create_main_hydra2(name, search_path)
+        self.loader = self.hydra.config_loader
+        self.parser = OverridesParser.create(self.loader)
+        self.start_from({})
+
+    def start_from(self, stored: dict[str, Any]) -> None:
+        store = ConfigStore.instance()
+        store.store("schema", self.schema)
+        store.store("stored", stored)
+        own = [self.name] if self.name in self.loader.get_group_options("") else []
+        layers = ["schema", "stored", "_self_", *own, {"launcher": None}]
+        store.store(ROOT, {"defaults": layers, "hydra": _FOLDERS | {"output_subdir": None}})
+
+    def parse(self, arguments: list[str], sweep: bool = False) -> list[Override]:
+        """Every setting exists already, so a leading + changes nothing, and cannot smuggle in a misspelt key."""
+        overrides = []
+        for argument in arguments:
+            key, equals, value = argument.partition("=")
+            bare = key.lstrip("+")
+            if not equals and not key.startswith("~"):
+                raise UserError(f"Expected key=value, not {argument}.")
+            if bare in self.keys or (bare.isidentifier() and (bundled("conf") / bare).is_dir()):
+                key = bare
+            elif not re.match(r"~|hydra[./]", bare) and bare not in self.loader.list_groups(""):
+                raise self._unknown(bare)
+            try:
+                overrides.append(self.parser.parse_overrides([key + equals + value])[0])
+            except (OverrideParseException, HydraException):
+                # Hydra's grammar wants quotes around accents, brackets and = signs, all common in file names.
+                parts = value.split(",") if sweep else [value]
+                quoted = ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
+                with self._explained():
+                    overrides.append(self.parser.parse_overrides([f"{key}={quoted}"])[0])
+        return overrides
+
+    def refuse_lists(self, overrides: list[Override], advice: str) -> None:
+        for override in overrides:
+            if override.is_sweep_override():
+                example = f"\"{override.key_or_group}='a,b'\""
+                raise UserError(f"{override.input_line} lists several values. {advice}, or quote a comma: {example}.")
+
+    def compose(self, overrides: list[Override]) -> DictConfig:
+        """Hydra's own `hydra.*` settings included. Overrides that list several values are left out."""
+        with self._explained():
+            return self.loader.load_configuration(ROOT, [str(each.input_line) for each in overrides], RunMode.MULTIRUN)
+
+    def expand(self, composed: DictConfig, overrides: list[Override]) -> list[list[Override]]:
+        """A sweep's cells. The command line replaces a preset's values for the same key."""
+        if not composed.hydra.sweeper._target_.endswith(".BasicSweeper"):
+            raise UserError("Only Hydra's basic sweeper is supported: list the values, or use range() or glob().")
+        preset = self.parse([f"{key}={values}" for key, values in (composed.hydra.sweeper.params or {}).items()], True)
+        with self._explained():
+            cells = BasicSweeper.split_arguments(preset + overrides, None)[0]
+        if not cells:
+            raise UserError("This sweep has no cells: one of its lists of values is empty.")
+        return [self.parse(cell) for cell in cells]
+
+    def settings(self, composed: DictConfig) -> Any:
+        """An instance of the schema that has passed its checks."""
+        with self._explained():
+            own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+            config: Any = OmegaConf.to_object(OmegaConf.merge(self.defaults, own))
+        config.validate()
+        return config
+
+    def describe(self) -> str:
+        """The groups and settings, for --help."""
+        composed = self.compose([])
+        groups = [group for group in composed.hydra.runtime.choices if not group.startswith("hydra/")]
+        if "timeout_seconds" not in self.keys:
+            groups.remove("launcher")
+        lines = [f"  {group}={'|'.join(self.loader.get_group_options(group))}" for group in sorted(groups)]
+        values = flatten(OmegaConf.to_container(composed))
+        shown = {None: "null", True: "true", False: "false", "???": "(required)"}
+        settings = [
+            f"  {key}={shown.get(value, value) if isinstance(value, str | bool | None) else value}"
+            for key, value in values.items()
+            if not key.startswith("hydra.")
+        ]
+        return "\n".join([*(["Presets:", *lines, ""] if lines else []), "Settings and their defaults:", *settings])
+
+    def _unknown(self, key: str) -> UserError:
+        groups = [group for group in self.loader.list_groups("") if group != "hydra"]
+        close = [known for known in self.keys if known.endswith(f".{key}")]
+        close = close or difflib.get_close_matches(key, self.keys + groups, n=1)
+        hint = f"Did you mean {' or '.join(close)}?" if close else "--help lists the settings."
+        return UserError(f"There is no setting {key}. {hint}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Hydra's and OmegaConf's errors, without their internals."""
+        try:
+            yield
+        except MissingConfigException as error:
+            group, _, choice = (error.missing_cfg_file or "").rpartition("/")
+            if choice.startswith("submitit"):
+                raise UserError("Slurm needs an extra: pip install 'nmt-throughput[slurm]'.") from error
+            options = ", ".join(error.options or [])
+            raise UserError(f"{group} must be one of {options}, not {choice}.") from error
+        except MissingMandatoryValue as error:
+            raise UserError(f"{error.full_key}= is required. --help lists the settings.") from error
+        except yaml.YAMLError as error:
+            raise UserError(f"A config file is not valid YAML: {error}") from error
+        except (HydraException, OmegaConfBaseException) as error:
+            cause = error.__cause__ or error.__context__ if isinstance(error, HydraException) else error
+            if isinstance(cause, OmegaConfBaseException) and cause.full_key:
+                raise UserError(f"{cause.full_key}: {str(cause).splitlines()[0]}.") from error
+            raise UserError(str(error).strip().splitlines()[0]) from error
