@@ -1,0 +1,147 @@
+"""Text to ids and back. In every tokenizer id 0 is eos and id 1 is unknown, and no text encodes to id 0."""
+
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import repeat
+from pathlib import Path
+from typing import Any, Self
+
+import sentencepiece
+
+from nmt.data.corpus import EOS, UNKNOWN, Tokenizer
+from nmt.data.text import one_line
+from nmt.errors import UserError
+
+RESERVED = ("eos", "UNK")
+BYTE_FALLBACK_FROM = 1000  # the 256 byte pieces would crowd a smaller vocabulary
+
+
+class WhitespaceTokenizer:
+    """For text that is already split into words or subwords."""
+
+    def __init__(self, words: list[str]) -> None:
+        self.words = words  # by id; "" where an id has no word
+
+    @classmethod
+    def from_counts(cls, counts: Counter[str], vocab_size: int) -> Self:
+        by_frequency = sorted(counts, key=lambda word: (-counts[word], word))
+        return cls([*RESERVED, *by_frequency][:vocab_size])
+
+    @classmethod
+    def from_nematus_json(cls, path: Path | str, vocab_size: int) -> Self:
+        """Words with ids from `vocab_size` up become unknown. A shorter file gives a smaller vocabulary."""
+        try:
+            ids = json.loads(Path(path).read_bytes())
+        except (OSError, ValueError, RecursionError) as error:
+            raise UserError(f"Cannot read {path} as a Nematus JSON vocabulary: {error}.") from error
+        if not (isinstance(ids, dict) and ids and all(type(i) is int and i >= 0 for i in ids.values())):
+            raise UserError(f'{path} is not a Nematus vocabulary, which looks like {{"eos": 0, "UNK": 1, "the": 2}}.')
+        words = {i: word for word, i in ids.items()}
+        if len(words) < len(ids):
+            raise UserError(f"{path} gives id {Counter(ids.values()).most_common(1)[0][0]} to more than one word.")
+        size = min(vocab_size, max(words) + 1)
+        return cls([*RESERVED, *(words.get(i, "") for i in range(len(RESERVED), size))])
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {word: i for i, word in enumerate(self.words) if i > UNKNOWN}
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.words)
+
+    def encode(self, lines: list[str]) -> list[list[int]]:
+        return [[*map(self._ids.get, line.split(), repeat(UNKNOWN)), EOS] for line in lines]
+
+    def decode(self, sentences: list[list[int]]) -> list[str]:
+        return [one_line(" ".join(self.pieces(_before_eos(ids)))) for ids in sentences]
+
+    def pieces(self, ids: list[int]) -> list[str]:
+        # A Nematus model may have more rows than its vocabulary has words.
+        return [self.words[i] if i < len(self.words) and self.words[i] else RESERVED[UNKNOWN] for i in ids]
+
+    def state(self) -> dict[str, str | bytes | list[str]]:
+        return {"kind": "whitespace", "words": self.words}
+
+
+class SentencePieceTokenizer:
+    """Any sentencepiece model, renumbered so that eos and unknown come first."""
+
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        self._processor = sentencepiece.SentencePieceProcessor()
+        self._processor.LoadFromSerializedProto(model)
+        reserved = [self._processor.eos_id(), self._processor.unk_id()]  # eos is -1 in a model that has none
+        self._model_ids = reserved + [i for i in range(self._processor.vocab_size()) if i not in reserved]
+        self._our_ids = {model_id: i for i, model_id in enumerate(self._model_ids)} | {reserved[0]: UNKNOWN}
+
+    @classmethod
+    def from_file(cls, path: Path) -> Self:
+        try:
+            return cls(path.read_bytes())
+        except (OSError, RuntimeError, ValueError) as error:
+            raise UserError(f"Cannot read {path} as a sentencepiece model (the .model file of spm_train).") from error
+
+    @classmethod
+    def train(cls, sentences: list[str], vocab_size: int) -> Self:
+        """BPE that leaves text as it is. Too little text gives a smaller vocabulary."""
+        model = io.BytesIO()
+        byte_fallback = vocab_size >= BYTE_FALLBACK_FROM
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(sentences),
+                model_writer=model,
+                model_type="bpe",
+                vocab_size=vocab_size,
+                hard_vocab_limit=False,
+                normalization_rule_name="identity",
+                remove_extra_whitespaces=False,
+                byte_fallback=byte_fallback,
+                character_coverage=0.9999 if byte_fallback else 1.0,
+                eos_id=EOS,
+                unk_id=UNKNOWN,
+                bos_id=-1,
+                num_threads=1,
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as error:
+            if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+                raise UserError(
+                    f"data.vocab_size={vocab_size} is too small: the text's characters alone need {needed[1]} ids."
+                ) from error
+            raise UserError(f"sentencepiece could not learn a vocabulary from this text: {error}") from error
+        return cls(model.getvalue())
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self._model_ids)
+
+    def encode(self, lines: list[str]) -> list[list[int]]:
+        return [[*map(self._our_ids.__getitem__, ids), EOS] for ids in self._processor.encode(lines, num_threads=1)]
+
+    def decode(self, sentences: list[list[int]]) -> list[str]:
+        # A model can spell a line break in bytes, which would misalign its output file.
+        return [one_line(self._processor.decode([self._model_ids[i] for i in _before_eos(ids)])) for ids in sentences]
+
+    def pieces(self, ids: list[int]) -> list[str]:
+        return ["</s>" if i == EOS else self._processor.id_to_piece(self._model_ids[i]) for i in ids]
+
+    def state(self) -> dict[str, str | bytes | list[str]]:
+        return {"kind": "sentencepiece", "model": self.model}
+
+
+def from_state(state: Mapping[str, Any]) -> Tokenizer:
+    match state:
+        case {"kind": "whitespace", "words": list(words)}:
+            return WhitespaceTokenizer(words)
+        case {"kind": "sentencepiece", "model": bytes(model)}:
+            return SentencePieceTokenizer(model)
+    raise UserError(f"The stored tokenizer (kind {state.get('kind')}) is damaged or from a newer version.")
+
+
+def _before_eos(ids: list[int]) -> list[int]:
+    return ids[: ids.index(EOS)] if EOS in ids else ids

@@ -1,0 +1,49 @@
+"""The two tokenizers of a corpus: loaded where the settings name one, learnt from the text otherwise."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from nmt.data.config import SIDES, DataConfig
+from nmt.data.corpus import Tokenizer
+from nmt.data.pairs import ParallelText, Rows, parse
+from nmt.data.tokenizers import SentencePieceTokenizer, WhitespaceTokenizer
+from nmt.data.workers import map_chunks
+
+SAMPLE_PAIRS, SAMPLE_CHARACTERS = 200_000, 40_000_000
+MAX_COUNTED_WORDS = 2_000_000  # distinct ones a side; beyond it the rarest are forgotten
+
+
+def named_tokenizer(config: DataConfig, side: str) -> Tokenizer | None:
+    if vocab := config.path(f"{side}_vocab"):
+        return WhitespaceTokenizer.from_nematus_json(vocab, config.vocab_size)
+    if model := config.path(f"{side}_model"):
+        return SentencePieceTokenizer.from_file(model)
+    return None
+
+
+def learn_tokenizers(config: DataConfig, text: ParallelText, sides: list[str]) -> dict[str, Tokenizer]:
+    if not sides:
+        return {}
+    if config.tokenizer_kind == "whitespace":
+        counts = _count_words(text, max(MAX_COUNTED_WORDS, 2 * config.vocab_size))
+        return {side: WhitespaceTokenizer.from_counts(counts[side], config.vocab_size) for side in sides}
+    sample = text.sample(SAMPLE_PAIRS, SAMPLE_CHARACTERS)
+    sentences = {"source": sample.sources, "target": sample.targets}
+    with ThreadPoolExecutor() as pool:
+        learnt = pool.map(lambda side: SentencePieceTokenizer.train(sentences[side], config.vocab_size), sides)
+        return dict(zip(sides, learnt, strict=True))
+
+
+def _count_words(text: ParallelText, limit: int) -> dict[str, Counter[str]]:
+    totals: dict[str, Counter[str]] = {side: Counter() for side in SIDES}
+    for counts in map_chunks(_count_chunk, text, "Counting words"):
+        for side, count in zip(SIDES, counts, strict=True):
+            totals[side].update(count)
+            if len(totals[side]) > limit:
+                totals[side] = Counter(dict(totals[side].most_common(limit // 2)))
+    return totals
+
+
+def _count_chunk(rows: Rows) -> list[Counter[str]]:
+    pairs = parse(rows)
+    return [Counter(" ".join(sentences).split()) for sentences in (pairs.sources, pairs.targets)]
