@@ -30,7 +30,7 @@ def command(name: str, schema: type, function: Callable[[Any], int | None], argv
     def start(composer: "Composer", overrides: "list[Override]", multirun: bool) -> int:
         if multirun:
             raise UserError(f"nmt.{name} does not run sweeps: leave out -m.")
-        composer.refuse_lists(overrides, "Give one value")
+        composer.refuse_lists(overrides, "Give one value, or a list as [a,b] where one is allowed")
         return function(composer.settings(composer.compose(overrides))) or 0
 
     _main(name, schema, start, argv)

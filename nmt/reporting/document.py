@@ -1,7 +1,9 @@
 """What a report says, apart from any format. All strings are plain text: each renderer escapes them."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -30,8 +32,15 @@ class Chart:
     figure: "Figure"  # from nmt.reporting.charts.new_figure
     caption: str = ""
 
+    @cached_property
+    def png(self) -> bytes:
+        image = io.BytesIO()
+        self.figure.savefig(image, format="png", dpi=140)
+        return image.getvalue()
+
 
 @dataclass
 class Section:
     title: str
     blocks: list[str | Table | Chart] = field(default_factory=list)  # a string is a paragraph
+    in_terminal: bool = True

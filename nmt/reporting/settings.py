@@ -19,3 +19,8 @@ def varying(settings: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def spell(settings: Mapping[str, Any]) -> str:
     return " ".join(f"{key}={'null' if value is None else value}" for key, value in settings.items())
+
+
+def heading(key: str) -> str:
+    """Short enough for a table's column."""
+    return key.removeprefix("model.").removeprefix("data.")

@@ -30,6 +30,10 @@ AUTOMATIC = "auto"  # as hydra.run.dir or hydra.sweep.subdir: name the folder by
 _FOLDERS = {"run": {"dir": AUTOMATIC}, "sweep": {"dir": AUTOMATIC, "subdir": AUTOMATIC}}
 
 
+def _quoted(values: list[str]) -> str:
+    return ",".join(QuotedString(value, Quote.single).with_quotes() for value in values)
+
+
 class Composer:
     """Layers, in order: the schema's defaults, a resumed run's settings, conf/NAME.yaml if any, the overrides."""
 
@@ -73,8 +77,12 @@ class Composer:
                 overrides.append(self.parser.parse_overrides([key + equals + value])[0])
             except (OverrideParseException, HydraException):
                 # Hydra's grammar wants quotes around accents, brackets and = signs, all common in file names.
-                parts = value.split(",") if sweep else [value]
-                quoted = ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
+                is_list = value.startswith("[") and value.endswith("]")
+                quoted = (
+                    f"[{_quoted(value[1:-1].split(','))}]"
+                    if is_list
+                    else _quoted(value.split(",") if sweep else [value])
+                )
                 with self._explained():
                     overrides.append(self.parser.parse_overrides([f"{key}={quoted}"])[0])
         return overrides
@@ -108,6 +116,12 @@ class Composer:
             config: Any = OmegaConf.to_object(OmegaConf.merge(self.defaults, own))
         config.validate()
         return config
+
+    def folder(self, composed: DictConfig, key: str) -> Path | None:
+        """The folder that the user chose, if any."""
+        with self._explained():
+            chosen = str(OmegaConf.select(composed, key))
+        return None if chosen == AUTOMATIC else Path(chosen).expanduser()
 
     def describe(self) -> str:
         """The groups and settings, for --help."""

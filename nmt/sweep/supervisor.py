@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -76,7 +77,7 @@ class Supervisor:
         self._outcome: Record | UserError | Crash | None = None
         self._verdict: Record | None = None  # our own reason for ending the process
         self._kill_at = float("inf")
-        self._oom_kills = _kernel_oom_kills()
+        self._oom_kills = deque([_kernel_oom_kills()], maxlen=20)  # recent counts: an older kill was not ours
 
     def run(self, preload: bool = False) -> Record:
         """`preload` forks from a server that has torch loaded, which saves seconds on each later call."""
@@ -108,6 +109,10 @@ class Supervisor:
             ranks=ranks(),
         )
 
+    @property
+    def refused(self) -> bool:
+        return isinstance(self._outcome, UserError)
+
     @contextmanager
     def _noting_signals(self) -> Iterator[None]:
         def note(number: int, frame: object) -> None:
@@ -132,7 +137,6 @@ class Supervisor:
         while True:
             caps_memory = config.memory_limit_gb is not None and self.device == "cpu"
             wait([process.sentinel] + ([] if inbox.closed else [inbox]), MEMORY_POLL_S if caps_memory else POLL_S)
-            oom_kills = _kernel_oom_kills()
             ended = not process.is_alive()
             self._receive(inbox)
             now = time.monotonic()
@@ -141,9 +145,10 @@ class Supervisor:
             if config.timeout_seconds or self.phase not in UNBOUNDED_PHASES:
                 elapsed += now - last
             last = now
+            self._oom_kills.append(_kernel_oom_kills())
             with suppress(psutil.Error):
                 if resident := psutil.Process(process.pid).memory_info().rss:  # zero while it is being torn down
-                    self.resident_bytes, self._oom_kills = resident, min(oom_kills, self._oom_kills + 0)
+                    self.resident_bytes = resident
             if self._outcome is not None:
                 continue
             if caps_memory and (verdict := self._over_memory_limit(self.resident_bytes)):
@@ -211,7 +216,7 @@ class Supervisor:
         if exit_code >= 0:
             return self.failed("error", f"The process exited with code {exit_code} during {self.phase}.")
         held = self.resident_bytes
-        if exit_code == -signal.SIGKILL and _kernel_oom_kills() > self._oom_kills:
+        if exit_code == -signal.SIGKILL and _kernel_oom_kills() > self._oom_kills[0]:
             message = f"Out of memory during {self.phase}: the kernel killed the run at {held / GB:.2f} GB resident."
             return self.failed("oom", message, "Use a smaller batch or model.", held_bytes=held)
         name = signal.Signals(-exit_code).name

@@ -1,0 +1,39 @@
+"""The 2017 Nematus figures, for the cells that repeat their workloads."""
+
+import csv
+from functools import cache
+
+from nmt.files import bundled
+from nmt.reporting.cells import Cell
+
+GPUS = ("TITAN X", "P100")
+CAVEAT = (
+    "The 2017 columns are sentences/s published for Theano Nematus on Europarl text. Their fp16 had no master weights "
+    "or loss scaling, like fp16_pure. A * marks a row that was probably mislabelled and is shown where it fits."
+)
+
+
+@cache
+def _figures() -> dict[tuple, str]:
+    with (bundled("data") / "published" / "nematus_training.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    figures = {}
+    for row in rows:
+        likely = row["note"].partition("probably")[2]
+        gpu = next(name for label in (likely, row["gpu"]) for name in GPUS if name in label)
+        precision = "fp16" if "fp16" in likely else row["precision"]
+        key = (gpu, precision, int(row["batch_size"]), int(row["dim_word"]), int(row["dim"]))
+        figures[key] = (row["sentences_per_s"] or row["status"]) + ("*" if row["note"] else "")
+    return figures
+
+
+def published(cell: Cell, gpu: str) -> str | None:
+    settings = cell.settings
+    corpus = next((record.corpus for record in cell.records if record.corpus), {})
+    vocabularies = {corpus.get(f"{side}_vocab_size", settings["data.vocab_size"]) for side in ("source", "target")}
+    if vocabularies != {30000} or settings["data.max_length"] != 50 or settings["ranks"] != 1:
+        return None
+    if settings.get("model.dropout") or settings.get("model.tie_embeddings"):
+        return None
+    precision = settings["precision"].removesuffix("_pure")
+    return _figures().get((gpu, precision, settings["batch_size"], settings["model.dim_word"], settings["model.dim"]))

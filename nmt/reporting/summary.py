@@ -1,0 +1,91 @@
+"""One training run in a few lines."""
+
+from typing import Any
+
+from nmt.measure.record import Record
+
+GB = 2**30
+
+
+def explain(record: Record) -> str:
+    """Why it has no figure, and what to do about it."""
+    return " ".join(filter(None, (record.failure.message, record.failure.remedy))) if record.failure else ""
+
+
+def share_of_peak(record: Record) -> float | None:
+    if record.model_tflops is None or not record.peak_tflops:
+        return None
+    return record.model_tflops / (record.peak_tflops * record.ranks)
+
+
+def rate_format(rate: float) -> str:
+    return ",.0f" if rate >= 1000 else ".1f" if rate >= 10 else ".3g"
+
+
+def one_line(record: Record) -> str:
+    if record.status != "ok" or record.sentences_per_s is None:
+        return ": ".join(filter(None, (record.status, explain(record))))
+    spec, interval = rate_format(record.sentences_per_s), record.sentences_per_s_ci95
+    spread = f"95% interval {interval[0]:{spec}} to {interval[1]:{spec}}" if interval else "too short for an interval"
+    return f"{record.sentences_per_s:{spec}} sentences/s ({spread})"
+
+
+def summarize(record: Record) -> str:
+    model, corpus, step_ms = record.config["model"], record.corpus or {}, record.step_ms or {}
+    rank_rates = record.rank_sentences_per_s if record.ranks > 1 else None
+    lines = {
+        "Hardware": [
+            _say("{}", record.machine.get("device_name")),
+            _say("{} ranks", record.ranks if record.ranks > 1 else None),
+            _say("{} (emulated)" if record.emulated else "{}", record.precision),
+            _say("{} back end", record.backend),
+        ],
+        "Model": [
+            _say("dim_word {}, dim {}", model["dim_word"], model["dim"]),
+            _say("{:,} parameters", record.parameters),
+            _say("batches of {:,} tokens", record.config.get("batch_tokens")) or _say("batch {:,}", record.batch_size),
+        ],
+        "Data": [
+            _say("{}", corpus.get("name")),
+            _say("{:,} pairs kept, {:,} dropped", record.pairs_kept, record.pairs_dropped),
+            _say("vocabularies {:,} and {:,}", corpus.get("source_vocab_size"), corpus.get("target_vocab_size")),
+        ],
+        "Tokens/s": [
+            _say("{:,.0f} source, {:,.0f} target", record.source_tokens_per_s, record.target_tokens_per_s),
+            _say("padding {:.0%}, not counted", record.padding_share),
+        ],
+        "Update": [
+            _say("median {:,.2f} ms", step_ms.get("p50")),
+            _say("p90 {:,.2f}, p99 {:,.2f}", step_ms.get("p90"), step_ms.get("p99")),
+            _say("{:.1%} waiting for data", record.data_wait_share),
+        ],
+        "Ranks": [
+            rank_rates and f"{' + '.join(f'{rate:{rate_format(rate)}}' for rate in rank_rates)} sentences/s",
+            _say("{:.1%} in communication", record.communication_share),
+        ],
+        "Cost": [
+            _say("{:.3g} TFLOP/s", record.model_tflops),
+            _say("{:.1%} of the matmul peak", share_of_peak(record)),
+            _say("{:.2f} GB peak memory", record.peak_memory_bytes and record.peak_memory_bytes / GB),
+            _say("{:.3g} J a sentence", record.joules_per_sentence),
+        ],
+        "Time": [_say("{:.1f} s to start", record.startup_s), _say("{:,.1f} s training", record.training_s)],
+        "Loss": [
+            _say("{:.3f} to {:.3f} over {:,} updates", record.first_loss, record.last_loss, record.steps),
+            _say("{:,} skipped by loss scaling", record.skipped_steps or None),
+        ],
+        "BLEU": [
+            _say("{:.1f} on the test set", record.bleu),
+            _say("chrF {:.1f}", record.chrf),
+            _say("{:.1f} in validation", record.valid_bleu),
+            _say("target reached in {:,.1f} s", record.seconds_to_target_bleu),
+        ],
+        "Signature": [record.bleu_signature],
+    }
+    known = {title: ", ".join(filter(None, parts)) for title, parts in lines.items() if any(parts)}
+    details = [f"  {title:<10}{text}" for title, text in known.items()]
+    return "\n".join([one_line(record), *details, *(f"Note: {warning}" for warning in record.warnings)])
+
+
+def _say(template: str, *values: Any) -> str | None:
+    return None if None in values else template.format(*values)

@@ -1,0 +1,70 @@
+"""Measurements that take no time and end as their settings say, and made-up records for the reports."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+
+from nmt.cli import measuring_command
+from nmt.config import ModelConfig, TrainConfig
+from nmt.errors import CannotRunHere, UserError
+from nmt.measure import phase
+from nmt.measure.record import Failure, Record
+
+# batch_size chooses how a stand-in run ends.
+NAN, CRASH, KILLED, HANG, HOG, REFUSED, UNSUITED, PATIENT, SEGFAULT, BAD_CORPUS = range(101, 111)
+
+
+def record(rate=100.0, margin=0.01, status="ok", hardware="Card", dim=512, dim_word=256, facts=None, **settings):
+    config = TrainConfig(model=ModelConfig(dim_word, dim), **settings)
+    fields = {"precision": config.precision, "batch_size": config.batch_size}
+    if status == "ok":
+        sizes = {"source_vocab_size": 30000, "target_vocab_size": 30000}
+        fields["corpus"] = {"name": "synthetic", "fingerprint": "0123456789", **sizes}
+        fields["sentences_per_s"] = rate
+        fields["sentences_per_s_ci95"] = margin and [rate * (1 - margin), rate * (1 + margin)]
+    else:
+        fields["failure"] = Failure(f"Cause of {status}.", "Remedy.")
+    return Record(status, asdict(config), {"device_name": hardware}, **fields | (facts or {}))
+
+
+def run(config, folder):
+    ending = config.batch_size
+    phase.enter("loading data")
+    if ending == BAD_CORPUS or config.data.max_length == BAD_CORPUS:
+        raise UserError("The corpus is misaligned.")
+    phase.enter("warm-up")
+    if ending == REFUSED:
+        raise UserError("This change makes no sense.")
+    if ending == UNSUITED:
+        raise CannotRunHere("This needs a GPU.")
+    if ending == CRASH:
+        raise RuntimeError("a bug")
+    if ending in (KILLED, SEGFAULT):
+        os.kill(os.getpid(), signal.SIGKILL if ending == KILLED else signal.SIGSEGV)
+    held = b"x" * 2**30 if ending == HOG else b""
+    if ending in (HANG, HOG):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        time.sleep(100 + len(held))
+    status = "nan" if ending == NAN else "ok"
+    if ending == PATIENT:
+        received = []
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, frame: received.append(number))
+        helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+        (folder / "pids.partial").write_text(f"{os.getpid()} {helper.pid}")
+        (folder / "pids.partial").rename(folder / "pids")
+        while not received:
+            time.sleep(0.01)
+        time.sleep(0.6)  # saving
+        (folder / "signals").write_text(" ".join(map(str, received)))
+        status = "interrupted"
+    result = record(status=status, rate=100.0 + config.seed, facts={"steps": os.getpid()})
+    result.config, result.batch_size, result.precision = asdict(config), config.batch_size, config.precision
+    return result
+
+
+if __name__ == "__main__":
+    measuring_command("train", TrainConfig, "stand_ins:run")
