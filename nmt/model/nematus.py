@@ -54,10 +54,11 @@ class Attention(nn.Module):
         self.score = Linear(2 * dim, 1, bias=False)
 
     def forward(self, state: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
-        """The context [B, 2H] and the alignment [B, S]."""
-        scores = self.score(torch.tanh(memory.keys + self.query(state)[:, None])).squeeze(-1)
-        alignment = scores.masked_fill(memory.padding, -torch.inf).softmax(-1)
-        return (alignment[:, None] @ memory.annotations).squeeze(1), alignment
+        """The context [BK, 2H] and the alignment [BK, S]. K is 1, except that a sentence's beams share its memory."""
+        queries = self.query(state).unflatten(0, (len(memory.keys), -1))  # [B, K, 2H]
+        scores = self.score((memory.keys[:, None] + queries[:, :, None]).tanh_()).squeeze(-1)
+        alignment = scores.masked_fill(memory.padding[:, None], -torch.inf).softmax(-1)
+        return (alignment @ memory.annotations).flatten(0, 1), alignment.flatten(0, 1)
 
 
 class Readout(nn.Module):

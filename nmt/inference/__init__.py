@@ -1,0 +1,1 @@
+"""Using a trained model: opening it, translating, scoring and judging translations."""

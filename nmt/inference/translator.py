@@ -1,0 +1,125 @@
+"""The Python API: a model with its tokenizers, from text to translations and scores."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from nmt.config import ModelConfig
+from nmt.data.corpus import EOS, Tokenizer
+from nmt.data.text import tidy
+from nmt.data.tokenizers import from_state
+from nmt.errors import UserError
+from nmt.inference.checkpoint import best_or_last, read_checkpoint
+from nmt.inference.config import MAX_BEAM_SIZE, InferenceConfig
+from nmt.inference.original import files_of_original, read_original
+from nmt.measure.device import PRECISIONS, select_device
+from nmt.model.nematus import Nematus
+from nmt.model.search import Ids, beam_search, negative_log_likelihoods
+
+# Attention's cost grows with the square of a sentence's length. Both limits count tokens with eos.
+MAX_TRANSLATED_TOKENS = 256
+MAX_SCORED_TOKENS = 2048
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
+
+
+@dataclass(frozen=True)
+class Translator:
+    model: Nematus
+    source_tokenizer: Tokenizer
+    target_tokenizer: Tokenizer
+    max_tokens: int = MAX_TRANSLATED_TOKENS  # a longer line is translated in parts
+
+    @classmethod
+    def load(cls, checkpoint: str | Path, device: str | None = None, precision: str = "fp32") -> Self:
+        """Open a run's folder (its best checkpoint, else its last), a .pt file or an original Nematus .npz file."""
+        InferenceConfig(str(checkpoint), device, precision).validate()
+        chosen_device = select_device(device)
+        path = _model_path(checkpoint)
+        saved = read_original(path) if _is_original(path) else read_checkpoint(path)
+        try:
+            sizes = [len(saved.weights[f"{side}.embedding.weight"]) for side in ("encoder", "decoder")]
+            model = Nematus(ModelConfig(**saved.config["model"]), *sizes).to(PRECISIONS[precision].compute)
+            model.load_state_dict(saved.weights)
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise UserError(f"The weights and settings in {path} do not make a model: {error}") from error
+        with _explaining_out_of_memory():
+            model.to(chosen_device).eval().requires_grad_(False)
+            if chosen_device.type == "cuda":
+                beam_search(model, [[EOS]], 2)  # CUDA loads its libraries and kernels on their first use
+        trained_on = saved.config.get("data", {}).get("max_length", 0)
+        tokenizers = from_state(saved.source_tokenizer), from_state(saved.target_tokenizer)
+        return cls(model, *tokenizers, max(MAX_TRANSLATED_TOKENS, trained_on))
+
+    def translate(self, lines: Iterable[str], beam_size: int = 5) -> list[str]:
+        """One translation for each line, in order. A line with no visible text gives an empty one."""
+        if not 1 <= beam_size <= MAX_BEAM_SIZE:
+            raise UserError(f"beam_size must be from 1 to {MAX_BEAM_SIZE}, not {beam_size}.")
+        lines = _tidied(lines)
+        parts = [self._parts(line, ids) for line, ids in zip(lines, self.source_tokenizer.encode(lines), strict=True)]
+        if split := sum(len(each) > 1 for each in parts):
+            message = "Note: %d line(s) had more than %d tokens and were translated in parts."
+            logging.getLogger("nmt").warning(message, split, self.max_tokens)
+        with _explaining_out_of_memory():
+            found = beam_search(self.model, [ids for each in parts for ids in each], beam_size)
+        texts = iter(self.target_tokenizer.decode(found))
+        return [" ".join(islice(texts, len(each))).strip() for each in parts]
+
+    def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
+        """Each target's negative log-likelihood given its source: in nats, summed over its tokens and eos."""
+        source_ids = self.source_tokenizer.encode(_tidied(sources))
+        target_ids = self.target_tokenizer.encode(_tidied(targets))
+        if len(source_ids) != len(target_ids):
+            raise UserError(f"There are {len(source_ids):,} sources but {len(target_ids):,} targets.")
+        limit = max(MAX_SCORED_TOKENS, self.max_tokens)
+        for number, pair in enumerate(zip(source_ids, target_ids, strict=True), 1):
+            if (tokens := max(map(len, pair))) > limit:
+                raise UserError(f"Line {number} has {tokens:,} tokens, and at most {limit:,} a side can be scored.")
+        with _explaining_out_of_memory():
+            return negative_log_likelihoods(self.model, source_ids, target_ids)
+
+    def _parts(self, line: str, ids: Ids) -> list[Ids]:
+        """Nothing for an empty line. A long one is cut into sentences, and a sentence still too long into runs."""
+        if len(ids) <= self.max_tokens:
+            return [ids] if line else []
+        run = self.max_tokens - 1
+        return [
+            [*sentence[start : min(start + run, len(sentence) - 1)], EOS]
+            for sentence in self.source_tokenizer.encode([text for text in _tidied(SENTENCE_END.split(line)) if text])
+            for start in range(0, len(sentence) - 1, run)
+        ]
+
+
+def model_files(checkpoint: str | Path) -> list[Path]:
+    """The files that `Translator.load` reads."""
+    path = _model_path(checkpoint)
+    return files_of_original(path) if _is_original(path) else [path]
+
+
+def _model_path(checkpoint: str | Path) -> Path:
+    path = Path(checkpoint).expanduser()
+    return best_or_last(path) if path.is_dir() else path
+
+
+def _is_original(path: Path) -> bool:
+    return ".npz" in path.suffixes  # Nematus's recipes also write names like model.npz.best_bleu
+
+
+def _tidied(lines: Iterable[str]) -> list[str]:
+    if isinstance(lines, str):
+        raise TypeError("Pass a list of sentences, not one string.")
+    return [tidy(line) for line in lines]
+
+
+@contextmanager
+def _explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise UserError("The GPU ran out of memory. Free some, lower the beam size, or use device=cpu.") from error

@@ -1,0 +1,21 @@
+"""Print each pair's negative log-likelihood, one a line.
+
+python -m nmt.score checkpoint=RUN source=a.en target=a.de
+"""
+
+from nmt.cli import command
+from nmt.inference.config import ScoreConfig
+
+
+def score(config: ScoreConfig) -> None:
+    sources = config.lines("source")
+    targets = config.lines_beside("target", sources)
+
+    from nmt.inference.translator import Translator
+
+    for cost in Translator.load(str(config.checkpoint), config.device, config.precision).score(sources, targets):
+        print(f"{cost:.7f}")
+
+
+if __name__ == "__main__":
+    command("score", ScoreConfig, score)
