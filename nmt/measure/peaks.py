@@ -55,7 +55,7 @@ def measure_tflops(device: torch.device, precision: Precision) -> float:
     while size * size * dtype.itemsize <= BUFFER_BYTES[device.type]:
         # Random, because a product of zeros draws less power and runs faster than real work can.
         a = torch.randn(size, size, dtype=dtype, device=device, generator=generator)
-        seconds = min(_best_seconds(partial(way, a, a), device, budget) for way in matmuls(device, dtype).values())
+        seconds = min(best_seconds(partial(way, a, a), device, budget) for way in matmuls(device, dtype).values())
         best = max(best, 2 * size**3 / seconds / 1e12)
         if 8 * seconds > 2 * budget:
             break
@@ -66,10 +66,10 @@ def measure_tflops(device: torch.device, precision: Precision) -> float:
 def measure_bandwidth(device: torch.device) -> float:
     source = torch.arange(BUFFER_BYTES[device.type] // 4, dtype=torch.int32, device=device)
     copy = partial(torch.empty_like(source).copy_, source)
-    return 2 * source.nbytes / _best_seconds(copy, device, 2 * SECONDS_A_SIZE[device.type])
+    return 2 * source.nbytes / best_seconds(copy, device, 2 * SECONDS_A_SIZE[device.type])
 
 
-def _best_seconds(work: Callable[[], object], device: torch.device, budget: float) -> float:
+def best_seconds(work: Callable[[], object], device: torch.device, budget: float) -> float:
     """The fastest call. They are queued in fours, so that a GPU is not left waiting for the launch of each."""
     work()
     times: list[float] = []
