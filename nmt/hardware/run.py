@@ -1,0 +1,161 @@
+"""Runs a benchmark's cells one by one, so that none that is too large, too slow or broken costs the others."""
+
+import math
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from tqdm import tqdm
+
+from nmt.errors import CannotRunHere
+from nmt.hardware import crossover, gram, shapes, sparse_add
+from nmt.hardware.cell import CPU, Cell, Timing
+from nmt.hardware.config import BenchConfig
+from nmt.measure import phase
+from nmt.measure.device import is_emulated, select_device, select_precision
+from nmt.measure.machine import machine_facts
+from nmt.measure.memory import limit_memory, out_of_memory, peak_memory_bytes
+from nmt.measure.peaks import peaks
+from nmt.measure.record import Failure, Record, Status
+
+BENCHMARKS = {"gram": gram, "shapes": shapes, "crossover": crossover, "row_sparse": sparse_add}
+# Several times each format's rounding error. fp32's is tight enough to catch a product that ran in TF32.
+TOLERANCES = {"fp64": 1e-12, "fp32": 5e-5, "tf32": 3e-3, "fp16": 3e-3, "bf16": 2e-2}
+FEWEST_CALLS = 2  # the warm-up and one that is timed
+TELLING_S = 0.005  # a shorter call is mostly overhead, and says little about a larger one
+TRIVIAL_FLOPS_PER_S = 1e8  # anything manages this, so there is no need to measure its peak first
+GB = 2**30
+
+
+class _NoFigure(Exception):
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def run(config: BenchConfig, folder: Path) -> Record:
+    device = select_device(config.device)
+    precision = select_precision(config.precision, device)
+    if config.memory_limit_gb:
+        limit_memory(device, config.memory_limit_gb)
+    torch.manual_seed(config.seed)
+    record = Record(
+        "ok",
+        asdict(config),
+        machine_facts(device),
+        kind=config.bench,
+        device=str(device),
+        precision=config.precision,
+        emulated=is_emulated(precision.compute, device),
+    )
+    cells = list(BENCHMARKS[config.bench].cells(config, device))
+    runner = _Runner(config, device)
+    try:
+        with _stoppable():
+            for cell in tqdm(cells, desc=config.bench, unit="cell", disable=None, leave=False):
+                phase.enter(cell.case)
+                record.measurements.append(runner.row(cell))
+    except KeyboardInterrupt:
+        message = f"The run was stopped after {len(record.measurements)} of {len(cells)} cells."
+        record.status, record.failure = "interrupted", Failure(message, phase=phase.current())
+    else:
+        _conclude(record)
+    record.peak_memory_bytes = peak_memory_bytes(device)
+    return record
+
+
+def _conclude(record: Record) -> None:
+    """A cell that is too large or too slow is a finding. One that is broken, or having no figure at all, is not."""
+    rows = record.measurements
+    broken = [row for row in rows if row["status"] == "error"]
+    if broken or not any(row["status"] == "ok" for row in rows):
+        first = (broken or rows)[0]
+        message = f"{len(broken or rows)} of {len(rows)} cells gave no figure. {first['case']}: {first['message']}"
+        record.status, record.failure = first["status"], Failure(message, phase=first["case"])
+    if any(row["emulated"] and row["status"] == "ok" for row in rows):
+        record.warnings.append(f"This CPU has no {record.precision} arithmetic, so its figures are for an emulation.")
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class _Runner:
+    def __init__(self, config: BenchConfig, device: torch.device) -> None:
+        self.config, self.device = config, device
+        self.flops_per_s: dict[str, float] = {}  # of each series' latest cell
+
+    def row(self, cell: Cell) -> dict[str, Any]:
+        row: dict[str, Any] = {
+            "case": cell.case,
+            "status": "ok",
+            "seconds": None,
+            "seconds_ci95": None,
+            "message": None,
+            "problem": cell.problem,
+            "method": cell.method,
+            "device": cell.device.type,
+            "precision": cell.precision,
+            "emulated": False,
+            **cell.labels,
+        }
+        try:
+            row["emulated"] = is_emulated(select_precision(cell.precision, cell.device).compute, cell.device)
+            timing = asdict(self._measure(cell))
+            row |= timing.pop("facts") | timing
+            if cell.flops:
+                row["tflops"] = cell.flops / row["seconds"] / 1e12
+        except _NoFigure as reason:
+            row |= {"status": reason.status, "message": str(reason)}
+        except CannotRunHere as reason:
+            row |= {"status": "skipped", "message": str(reason)}
+        except Exception as error:
+            failure = out_of_memory(error, cell.case, cell.device)
+            message = failure.message if failure else f"{type(error).__name__}: {error}"
+            row |= {"status": "oom" if failure else "error", "message": message}
+        return row
+
+    def _measure(self, cell: Cell) -> Timing:
+        budget = self.config.budget(on_chosen_device=cell.device == self.device)
+        series = cell.series or cell.method
+        self._require_host_memory(cell.host_bytes)
+        needed = FEWEST_CALLS * (cell.flops or 0) / budget
+        if needed > TRIVIAL_FLOPS_PER_S and needed > self._expected_rate(cell, series):
+            raise _NoFigure("skipped", f"Not run: it would pass the time budget, cell_seconds={budget:g}.")
+        try:
+            timing = cell.measure(budget)
+        finally:
+            if cell.device.type == "cuda":
+                torch.cuda.empty_cache()
+        if cell.flops and timing.best_seconds and timing.best_seconds > TELLING_S:
+            self.flops_per_s[series] = cell.flops / timing.best_seconds
+        if not math.isfinite(timing.relative_error):
+            raise _NoFigure("nan", f"The result is not finite in {cell.precision}.")
+        if timing.relative_error > TOLERANCES[cell.precision]:
+            raise _NoFigure("error", f"The result is wrong: it is off the fp64 value by {timing.relative_error:.1e}.")
+        return timing
+
+    def _expected_rate(self, cell: Cell, series: str) -> float:
+        """Decides whether a cell is run, and is never reported."""
+        if known := self.flops_per_s.get(series) or cell.top_flops_per_s:
+            return known
+        return 1e12 * peaks(cell.device, select_precision(cell.precision, cell.device)).tflops
+
+    def _require_host_memory(self, needed: int) -> None:
+        """Asked beforehand, because a process that runs out of host memory is killed rather than told."""
+        free = psutil.virtual_memory().available
+        if self.device == CPU and self.config.memory_limit_gb:
+            free = min(free, int(self.config.memory_limit_gb * GB) - psutil.Process().memory_info().rss)
+        if needed > max(free, 0):
+            raise _NoFigure("oom", f"Not run: it needs {needed / GB:,.1f} GB of host memory, more than is free.")

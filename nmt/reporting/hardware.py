@@ -1,0 +1,62 @@
+"""The report of the hardware benchmarks: one section for each run."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from nmt.measure.record import Record
+from nmt.reporting import hardware_crossover, hardware_gram, hardware_shapes, hardware_sparse
+from nmt.reporting.document import Column, Section, Table
+from nmt.reporting.settings import flatten, spell, varying
+from nmt.reporting.summary import explain
+
+BENCHMARKS = {
+    "gram": hardware_gram,
+    "shapes": hardware_shapes,
+    "crossover": hardware_crossover,
+    "row_sparse": hardware_sparse,
+}
+
+
+def sections(records: Sequence[Record]) -> list[Section]:
+    """Records of other kinds are passed over."""
+    found = []
+    for kind in BENCHMARKS:
+        runs = [record for record in records if record.kind == kind]
+        settings = [flatten(record.config) for record in runs]
+        keys = [key for key in varying(settings) if key not in ("precision", "device")]
+        found += [
+            _section(run, spell({key: own.get(key) for key in keys})) for run, own in zip(runs, settings, strict=True)
+        ]
+    return found
+
+
+def _section(record: Record, settings: str) -> Section:
+    machine = record.machine
+    title = f"{record.kind} in {record.precision} on {machine.get('device_name') or 'an unknown device'}"
+    section = Section(f"{title}, {settings}" if settings else title)
+    if record.failure:
+        section.blocks.append(f"{record.status}: {explain(record)}")
+    if record.device != "cpu" and (
+        precisions := {row["precision"] for row in record.measurements if row["device"] == "cpu"}
+    ):
+        section.blocks.append(
+            f"CPU figures are in {min(precisions)} on {machine['cpu']} ({machine['threads']} threads)."
+        )
+    section.blocks += record.warnings
+    if any(row["status"] == "ok" for row in record.measurements):
+        section.blocks += BENCHMARKS[record.kind].blocks(record)
+    if (missing := _without_figures(record)).rows:
+        section.blocks.append(missing)
+    return section
+
+
+def _without_figures(record: Record) -> Table:
+    groups = defaultdict(list)
+    for row in record.measurements:
+        if row["status"] != "ok":
+            groups[row["method"], row["status"], row["message"]].append(row["problem"])
+    return Table(
+        [Column("Method"), Column("Cells"), Column("The first"), Column("Status"), Column("Why")],
+        [[method, len(names), names[0], status, why] for (method, status, why), names in groups.items()],
+        "Cells without a figure. None is estimated.",
+    )
