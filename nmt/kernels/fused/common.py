@@ -1,0 +1,58 @@
+"""Pieces that several kernels share."""
+
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+def dot_precision(dtype: torch.dtype) -> str:
+    """Triton's default for float32 is TF32; follow torch's switch instead."""
+    return "tf32" if dtype == torch.float32 and torch.backends.cuda.matmul.allow_tf32 else "ieee"
+
+
+@triton.jit
+def widen(x):
+    """Arithmetic is in float32 at least."""
+    return x if x.dtype == tl.float64 else x.to(tl.float32)
+
+
+@triton.jit
+def load(pointer, mask):
+    return widen(tl.load(pointer, mask, 0.0))
+
+
+@triton.jit
+def zeros_for(pointer, shape):
+    return widen(tl.zeros(shape, pointer.dtype.element_ty))
+
+
+@triton.jit
+def tanh(x, stored_at):
+    """The hardware's tanh is good to 2^-11, as float16 is, so it serves when `stored_at` holds half precision."""
+    if INTERPRETED:
+        y = 2 * tl.sigmoid(2 * x) - 1
+    elif stored_at.dtype.element_ty.primitive_bitwidth == 16:
+        y = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+    else:
+        y = libdevice.tanh(x)
+    return y
+
+
+@triton.jit
+def sigmoid(x, stored_at):
+    return 0.5 * tanh(0.5 * x, stored_at) + 0.5
+
+
+@triton.jit
+def await_previous_kernel(EARLY: tl.constexpr):
+    """With EARLY, a kernel starts while the previous one still runs, and stops here until that has finished.
+
+    Before this point it may only load what was written before the recurrence began: weights, keys,
+    saved gates. Every recurrence begins with an ordinary launch, which makes those visible.
+    """
+    if EARLY:
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()

@@ -1,0 +1,63 @@
+"""How the operations' arguments are laid out in memory."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+WIDTH_MULTIPLE = 64  # every width is padded to this, so odd sizes keep aligned loads and tensor cores
+SAVED_PARTS = 5  # a GRU step saves reset, update, candidate, the state's candidate term, and the old state
+
+GROWTH_INTERVAL = 2000  # clean updates after which the loss scale doubles
+SMALLEST_SCALE = 1.0  # an overflow at this scale is a real failure
+LARGEST_SCALE = 2.0**24
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+class Sentences(NamedTuple):
+    """Where each sentence lies among the packed source tokens. A filler row has length 0."""
+
+    starts: Tensor  # [B]
+    lengths: Tensor  # [B]
+
+
+class Reading(NamedTuple):
+    """One step of the bidirectional encoder: direction 0 reads from the left, direction 1 from the right."""
+
+    sentences: Sentences
+    step: int
+    dim: int  # unpadded: direction 1 starts at this column of an annotation
+
+
+class Control(IntEnum):
+    """Slots of the float64 vector through which the optimiser is steered without leaving the device."""
+
+    # Settings
+    LR = 0
+    BETA1 = 1
+    BETA2 = 2
+    EPS = 3
+    WEIGHT_DECAY = 4
+    CLIP_NORM = 5
+    # State
+    LOSS_SCALE = 6
+    CLEAN_STREAK = 7
+    APPLIED = 8  # Adam's step count
+    ATTEMPTED = 9
+    FAILED = 10  # once set, weights and state stay as they were, for the diagnosis
+    # This update's verdict
+    APPLY = 11
+    GRADIENT_DIVISOR = 12  # unscales and clips
+
+
+class Outcome(IntEnum):
+    APPLIED = 0
+    SKIPPED = 1
+    FAILED = 2
+
+
+LOG_COLUMNS = 4  # cost, gradient norm, loss scale, outcome

@@ -1,0 +1,52 @@
+"""Attention, with the context already projected to the second cell's gates: (a C) W = a (C W)."""
+
+import torch
+from torch import Tensor
+
+from nmt.kernels.layout import Sentences, accumulator
+from nmt.kernels.plain.gru import apply_gates
+from nmt.kernels.plain.ragged import Padded
+
+
+class Attention:
+    """One batch's values [N, 3H] and keys [N, C], for one pass through its `steps` target positions."""
+
+    def __init__(self, values: Tensor, keys: Tensor, score_weight: Tensor, sentences: Sentences, steps: int) -> None:
+        wide = accumulator(keys.dtype)
+        self.padded = Padded(sentences)
+        self.values, self.keys = self.padded.unpack(values).to(wide), self.padded.unpack(keys).to(wide)
+        self.score_weight = score_weight.to(wide)
+        self.hidden = torch.empty_like(self.keys)
+
+    def _hidden(self, queries: Tensor) -> Tensor:
+        return torch.add(self.keys, queries.to(self.keys.dtype)[:, None], out=self.hidden).tanh_()
+
+    def step(self, projected: Tensor, state: Tensor, new_state: Tensor, saved: Tensor, alignment: Tensor) -> None:
+        """Attend, and run the second cell. `projected` [B, 3H + C] holds that cell's state term and the query."""
+        from_state, queries = projected.tensor_split([self.values.shape[2]], 1)
+        scores = (self._hidden(queries) @ self.score_weight).where(self.padded.real, -torch.inf)
+        alignment[:, : self.padded.longest] = weights = self.padded.trim(scores.softmax(1))
+        new_state[:], saved[:] = apply_gates((weights[:, None] @ self.values)[:, 0], from_state, state)
+
+    def step_backward(
+        self, queries: Tensor, alignment: Tensor, d_input: Tensor, d_alignment: Tensor, d_scores: Tensor, d_queries: Tensor
+    ) -> None:
+        """Write `d_scores` and `d_queries`, from the gradient of the second cell's input and the readout's `d_alignment`."""
+        weights = self.padded.trim(alignment).to(self.keys.dtype)
+        d_weights = self.padded.trim(d_alignment) + (d_input.to(weights.dtype)[:, None] @ self.values.mT)[:, 0]
+        # A rounded alignment does not quite sum to 1; dividing by its sum keeps the score gradients summing to 0.
+        mean = (weights * d_weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp(min=0.5)
+        d_scores[:, : self.padded.longest] = d_score = weights * (d_weights - mean)
+        # The slope is 1 - tanh², and the 1 drops out because the score gradients sum to 0.
+        d_queries[:] = (d_score[:, None] @ self._hidden(queries).square_())[:, 0] * -self.score_weight
+
+    def key_gradients(self, queries: Tensor, d_scores: Tensor, d_keys: Tensor, d_score_weight: Tensor) -> None:
+        """After the last `step_backward`: write `d_keys` [N, C] and each sentence's `d_score_weight` [B, C]."""
+        d_scores = self.padded.trim(d_scores)
+        total = d_scores.sum(0)[..., None].expand_as(self.keys).clone()
+        d_score_weight.zero_()
+        for query, d_score in zip(queries, d_scores, strict=True):
+            hidden = self._hidden(query)
+            d_score_weight += (d_score[:, None] @ hidden)[:, 0]
+            total.addcmul_(hidden.square_(), d_score[..., None], value=-1)
+        d_keys[: self.padded.tokens] = total[self.padded.real] * self.score_weight

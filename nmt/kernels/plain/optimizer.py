@@ -1,0 +1,54 @@
+"""The verdict on an update, and Adam."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from nmt.kernels.layout import GROWTH_INTERVAL, LARGEST_SCALE, SMALLEST_SCALE, Control, Outcome
+
+
+def judge_update_(control: Tensor, cost: Tensor, squares: Tensor, log: Tensor, scales_loss: bool) -> None:
+    """Decide from the cost and the scaled gradient's squared norms whether to apply, skip or fail, and log it."""
+    slots = control.tolist()
+    scale = slots[Control.LOSS_SCALE]
+    norm = math.sqrt(sum(squares.tolist())) / scale
+    if slots[Control.FAILED] or not math.isfinite(cost):
+        outcome = Outcome.FAILED
+    elif math.isfinite(norm):
+        outcome = Outcome.APPLIED
+    else:
+        outcome = Outcome.SKIPPED if scale > SMALLEST_SCALE else Outcome.FAILED
+    log[int(slots[Control.ATTEMPTED]) % len(log)] = log.new_tensor([float(cost), norm, scale, outcome])
+
+    slots[Control.ATTEMPTED] += 1
+    slots[Control.FAILED] = outcome == Outcome.FAILED
+    slots[Control.APPLY] = apply = outcome == Outcome.APPLIED
+    slots[Control.APPLIED] += apply
+    slots[Control.GRADIENT_DIVISOR] = scale * max((norm + 1e-6) / slots[Control.CLIP_NORM], 1)
+    slots[Control.CLEAN_STREAK] = slots[Control.CLEAN_STREAK] + 1 if apply else 0
+    if outcome == Outcome.SKIPPED:
+        slots[Control.LOSS_SCALE] /= 2
+    elif scales_loss and slots[Control.CLEAN_STREAK] >= GROWTH_INTERVAL and scale < LARGEST_SCALE:
+        slots[Control.LOSS_SCALE], slots[Control.CLEAN_STREAK] = scale * 2, 0
+    control.copy_(control.new_tensor(slots))
+
+
+def adam_(
+    master: Tensor, gradient: Tensor, mean: Tensor, variance: Tensor, copy: Tensor | None, control: Tensor, urgent: bool
+) -> None:
+    """torch's AdamW as `control` directs, then the half-precision copy. Work that is not `urgent` may share the GPU."""
+    slots = control.tolist()
+    if not slots[Control.APPLY]:
+        return
+    fused = master.dtype != torch.float16  # the fused kernel would do fp16_pure's arithmetic in fp32
+    earlier_steps = torch.tensor(slots[Control.APPLIED] - 1, device=master.device if fused else "cpu")
+    adam(
+        [master], [gradient.div_(slots[Control.GRADIENT_DIVISOR])], [mean], [variance], [], [earlier_steps],
+        lr=slots[Control.LR], beta1=slots[Control.BETA1], beta2=slots[Control.BETA2], eps=slots[Control.EPS],
+        weight_decay=slots[Control.WEIGHT_DECAY], decoupled_weight_decay=True,
+        fused=fused, foreach=False, amsgrad=False, maximize=False,
+    )  # fmt: skip
+    if copy is not None:
+        copy.copy_(master)

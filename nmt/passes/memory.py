@@ -1,0 +1,64 @@
+"""Everything that the decoder takes from the annotations, computed once for each source token.
+
+A context is a weighted sum of annotations, so its projections to the second cell and to the
+readout are the same sums of projected annotations: (a C) W = a (C W).
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from nmt.passes.encoder import EncoderPasses
+from nmt.passes.workspace import Probe, Workspace
+
+
+class MemoryPasses:
+    def __init__(self, space: Workspace, encoder: EncoderPasses) -> None:
+        self.space, self.ops, self.encoder = space, space.ops, encoder
+        widths = [3 * space.units, space.annotation_width, space.word_width]
+        self.projections, self.d_projections = (space.buffer(space.source_tokens, sum(widths)) for _ in range(2))
+        self.values, self.keys, self.readouts = self.projections.split(widths, 1)
+        self.d_values, self.d_keys, self.d_readouts = self.d_projections.split(widths, 1)
+        self.mean, self.d_mean = (space.buffer(space.rows, space.annotation_width) for _ in range(2))
+        self.states = space.buffer(space.rows + space.target_tokens, space.units)  # the decoder's, initial one first
+        self.d_initial = space.buffer(space.rows, space.units)
+        self.ones = space.buffer(1, space.rows, space.positions).fill_(1)
+
+    def _annotations(self, tokens: int) -> Tensor:
+        return self.encoder.annotations[:tokens]
+
+    def project(self, rows: int, tokens: int) -> None:
+        space, annotations, sentences = self.space, self._annotations(tokens), self.space.sentences(rows)
+        self.ops.clear_tail_(annotations, sentences)
+        space.dropout_(annotations, "annotations")
+        space.linear(annotations, "memory", self.projections[:tokens])
+        self.ops.gather(self.ones[:, :rows], annotations, self.mean[None, :rows], sentences, average=True)
+        space.linear(self.mean[:rows], "initial", self.states[:rows], "initial_bias")
+        self.states[:rows].tanh_()
+
+    def project_backward(self, rows: int, tokens: int) -> None:
+        space, d_annotations, sentences = self.space, self.encoder.d_annotations[:tokens], self.space.sentences(rows)
+        self.ops.clear_tail_(self.d_projections[:tokens], sentences)
+        space.input_gradient(self.d_projections[:tokens], "memory", d_annotations)
+        d_initial = self.d_initial[:rows]
+        torch.ops.aten.tanh_backward(d_initial, self.states[:rows], grad_input=d_initial)
+        space.input_gradient(d_initial, "initial", self.d_mean[:rows])
+        self.ops.spread(self.ones[:, :rows], self.d_mean[None, :rows], d_annotations, sentences, average=True, add=True)
+        space.dropout_(d_annotations, "annotations")
+
+    def weight_gradients(self, rows: int, tokens: int) -> None:
+        self.space.weight_gradient(self.d_projections[:tokens], self._annotations(tokens), "memory")
+        self.space.weight_gradient(self.d_initial[:rows], self.mean[:rows], "initial", "initial_bias")
+
+    def probes(self, rows: int, tokens: int) -> Iterator[Probe]:
+        yield Probe("decoder.second_cell.input", "projected annotations", self.values[:tokens])
+        yield Probe("decoder.attention.key", "output", self.keys[:tokens])
+        yield Probe("decoder.readout.context", "projected annotations", self.readouts[:tokens])
+        yield Probe("decoder.initial", "output", self.states[:rows])
+
+    def gradient_probes(self, rows: int, tokens: int) -> Iterator[Probe]:
+        yield Probe("decoder.readout.context", "gradient of the projected annotations", self.d_readouts[:tokens])
+        yield Probe("decoder.second_cell.input", "gradient of the projected annotations", self.d_values[:tokens])
+        yield Probe("decoder.attention.key", "gradient of the output", self.d_keys[:tokens])
+        yield Probe("decoder.initial", "gradient of the output", self.d_initial[:rows])

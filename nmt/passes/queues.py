@@ -1,0 +1,94 @@
+"""Where the stages of an update run: at once, or as CUDA graphs on streams that overlap."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+Stage = Callable[..., None]
+
+
+class Queue:
+    """Runs everything at once and in order. `GraphQueue` gives the methods their full meaning."""
+
+    def run(self, stage: Stage, *sizes: Hashable) -> None:
+        """The stage's work may depend on nothing but `sizes` and the contents of buffers that stay in place."""
+        stage(*sizes)
+
+    @contextmanager
+    def lane(self, name: str) -> Iterator[None]:
+        """Work queued here follows all that was queued in the enclosing lane, which goes on without it."""
+        yield
+
+    def beside(self, stage: Stage, *sizes: Hashable) -> None:
+        with self.lane("side"):
+            self.run(stage, *sizes)
+
+    def announce(self, news: str) -> None:
+        """Mark this point of the current lane."""
+
+    def wait_for(self, news: str) -> None:
+        """Hold the current lane until that point, if it was ever announced."""
+
+    def join(self) -> None:
+        """Hold the main lane until the others are done."""
+
+    def start_capturing(self) -> None:
+        """Call once every library has been used in every lane."""
+
+
+class GraphQueue(Queue):
+    """One graph for each stage and size. An update's stages have sizes of their own, so graphs add up, not multiply."""
+
+    def __init__(self) -> None:
+        self.capturing = False
+        self.graphs: dict[tuple[Hashable, ...], torch.cuda.CUDAGraph] = {}
+        self.news: dict[str, torch.cuda.Event] = {}
+        # The main lane holds the recurrences, whose small kernels must not queue behind large ones.
+        self.lanes = {"main": torch.cuda.Stream(priority=-1), "side": torch.cuda.Stream(), "exchange": torch.cuda.Stream()}
+        self.pools = {stream: torch.cuda.graph_pool_handle() for stream in self.lanes.values()}
+        self.current = self.lanes["main"]
+        self.current.wait_stream(torch.cuda.current_stream())
+        torch.cuda.set_stream(self.current)
+
+    def run(self, stage: Stage, *sizes: Hashable) -> None:
+        if self.capturing:
+            self.capture(stage, *sizes).replay()
+        else:
+            stage(*sizes)
+
+    def capture(self, stage: Stage, *sizes: Hashable) -> torch.cuda.CUDAGraph:
+        if (stage, *sizes) not in self.graphs:
+            graph = torch.cuda.CUDAGraph()
+            graph.capture_begin(self.pools[self.current], capture_error_mode="relaxed")
+            try:
+                stage(*sizes)
+            finally:
+                graph.capture_end()
+            self.graphs[stage, *sizes] = graph
+        return self.graphs[stage, *sizes]
+
+    @contextmanager
+    def lane(self, name: str) -> Iterator[None]:
+        outer, self.current = self.current, self.lanes[name]
+        self.current.wait_stream(outer)
+        torch.cuda.set_stream(self.current)
+        try:
+            yield
+        finally:
+            self.current = outer
+            torch.cuda.set_stream(outer)
+
+    def announce(self, news: str) -> None:
+        self.news[news] = self.current.record_event()
+
+    def wait_for(self, news: str) -> None:
+        if news in self.news:
+            self.current.wait_event(self.news[news])
+
+    def join(self) -> None:
+        self.current.wait_stream(self.lanes["side"])
+        self.current.wait_stream(self.lanes["exchange"])
+
+    def start_capturing(self) -> None:
+        self.capturing = True

@@ -1,0 +1,93 @@
+"""Loss scaling, clipping and AdamW over the flat buffers, steered entirely on the device."""
+
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from nmt.config import OptimConfig
+from nmt.kernels.layout import LOG_COLUMNS, Control
+from nmt.passes.queues import Queue
+from nmt.passes.weights import Weights
+
+FIRST_LOSS_SCALE = 2.0**15
+LOG_ROWS = 32
+_SAVED_SLOTS = Control.CLEAN_STREAK, Control.APPLIED, Control.ATTEMPTED
+
+
+def learning_rate(config: OptimConfig, step: int, progress: float) -> float:
+    """For update number `step`, counted from 1, with the share `progress` of the run behind it."""
+    factor = min(step / max(config.warmup_steps, 1), 1)
+    if config.decay == "linear":
+        factor = min(factor, 1 - progress)
+    elif config.decay == "inverse_sqrt":
+        factor = min(factor, (config.warmup_steps / step) ** 0.5)
+    return config.lr * factor
+
+
+class Optimizer:
+    def __init__(self, ops: ModuleType, queue: Queue, weights: Weights, config: OptimConfig) -> None:
+        self.ops, self.queue, self.weights = ops, queue, weights
+        self.mean, self.variance = torch.zeros_like(weights.master), torch.zeros_like(weights.master)
+        self.squares = weights.master.new_zeros(len(weights.groups))
+        self.log = weights.cost.new_zeros(LOG_ROWS, LOG_COLUMNS)  # row (update - 1) % LOG_ROWS
+        settings = {
+            Control.LR: config.lr,
+            Control.BETA1: config.beta1,
+            Control.BETA2: config.beta2,
+            Control.EPS: config.eps,
+            Control.WEIGHT_DECAY: config.weight_decay,
+            Control.CLIP_NORM: config.clip_norm,
+            Control.LOSS_SCALE: FIRST_LOSS_SCALE if weights.precision.scales_loss else 1,
+        }
+        self.control = weights.cost.new_tensor([settings.get(slot, 0) for slot in Control])
+        self.loss_scale, self.lr = self.control[Control.LOSS_SCALE], config.lr
+
+    def measure(self, group: str) -> None:
+        """Take the squared norm of a group's finished gradient."""
+        gradient = self.weights.gradient[self.weights.groups[group]]
+        torch.dot(gradient, gradient, out=self.squares[list(self.weights.groups).index(group)])
+
+    def step(self, lr: float) -> None:
+        """The next pass needs the encoder's weights at once. The others are updated while the encoder runs."""
+        if lr != self.lr:
+            self.control[Control.LR].fill_(lr)
+            self.lr = lr
+        self.queue.run(self._judge_and_update_encoder)
+        for lane, group in (("side", "decoder"), ("exchange", "output")):
+            with self.queue.lane(lane):
+                self.queue.wait_for("decoder weights")
+                self.queue.run(self._update, group)
+                self.queue.announce(f"{group} weights")
+
+    def _judge_and_update_encoder(self) -> None:
+        weights = self.weights
+        self.ops.judge_update_(self.control, weights.cost, self.squares, self.log, weights.precision.scales_loss)
+        self._update("encoder")
+
+    def _update(self, group: str) -> None:
+        weights, span = self.weights, self.weights.groups[group]
+        buffers = (buffer[span] for buffer in (weights.master, weights.gradient, self.mean, self.variance))
+        self.ops.adam_(*buffers, None if weights.copy is None else weights.copy[span], self.control, group == "encoder")
+
+    def rehearse(self) -> None:
+        """Compile and capture a step, with the failure flag set so that it changes nothing."""
+        control = self.control.clone()
+        self.control[Control.FAILED] = 1
+        self.step(self.lr)
+        self.queue.join()
+        self.control.copy_(control)
+
+    def state(self) -> dict[str, Any]:
+        """By parameter name, so that it loads into any layout."""
+        moments = {"mean": self.weights.named(self.mean), "variance": self.weights.named(self.variance)}
+        slots = (*_SAVED_SLOTS, Control.LOSS_SCALE)
+        return moments | {slot.name.lower(): self.control[slot].item() for slot in slots}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.weights.load(self.mean, state["mean"])
+        self.weights.load(self.variance, state["variance"])
+        for slot in _SAVED_SLOTS:
+            self.control[slot] = state[slot.name.lower()]
+        if self.weights.precision.scales_loss and state["loss_scale"] > 1:  # else it was saved at another precision
+            self.control[Control.LOSS_SCALE] = state["loss_scale"]

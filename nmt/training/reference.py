@@ -1,0 +1,59 @@
+"""Gradients from the plain model, by autograd."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from nmt.data.batches import Batch
+from nmt.data.corpus import EOS
+from nmt.passes.weights import Weights
+from nmt.passes.workspace import Probe
+
+
+class ReferencePasses:
+    def __init__(self, weights: Weights, smoothing: float, loss_scale: Tensor) -> None:
+        self.weights, self.model, self.smoothing, self.loss_scale = weights, weights.model, smoothing, loss_scale
+        for name, gradient in weights.named(weights.gradient).items():
+            self.model.get_parameter(name).grad = gradient
+
+    def pack(self, batch: Batch) -> tuple[Batch, list[Tensor]]:
+        sides = ((side.padded(side.lengths.max(initial=0), EOS), side.lengths) for side in (batch.source, batch.target))
+        return batch, [torch.as_tensor(array) for side in sides for array in side]
+
+    def compute(self, packed: tuple[Batch, list[Tensor]], complete: Callable[[str], None]) -> None:
+        (batch, tensors), weights, precision = packed, self.weights, self.weights.precision
+        weights.gradient.zero_()
+        weights.cost.zero_()
+        if len(batch.source.lengths):
+            torch.manual_seed(batch.seed)
+            inputs = [tensor.to(weights.device, non_blocking=True) for tensor in tensors]
+            with torch.autocast(weights.device.type, precision.compute, enabled=precision.compute != precision.master):
+                costs, _ = self.model.train()(*inputs, label_smoothing=self.smoothing)
+            cost = costs.sum(dtype=torch.float64)
+            (cost * self.loss_scale / batch.sentences).backward()
+            weights.cost.copy_(cost.detach())
+        for group in reversed(weights.groups):
+            complete(group)
+
+    def probes(self, batch: Batch) -> Iterator[tuple[str, Probe]]:
+        """Compute the batch again, and give each module's output, and then its gradient, as they arise."""
+        seen: list[tuple[str, Probe]] = []
+
+        def note(phase: str, module: str, tensor: str, values: Tensor) -> None:
+            seen.append((phase, Probe(module, tensor, values.detach().abs().amax())))  # NaN and infinity survive
+
+        def watch(name: str, module: nn.Module, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
+            output = output[0] if isinstance(output, tuple) else output
+            note("forward", name, "output", output)
+            output.register_hook(partial(note, "backward", name, "gradient of the output"))
+
+        modules = self.model.named_modules()
+        hooks = [module.register_forward_hook(partial(watch, name or "loss")) for name, module in modules]
+        try:
+            self.compute(self.pack(batch), lambda group: None)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return iter(seen)

@@ -1,0 +1,83 @@
+"""One update: passes over this rank's shares of a batch, the exchange of gradients, and the optimiser's step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nmt.config import OptimConfig
+from nmt.data.batches import Shape, filler
+from nmt.kernels.layout import WIDTH_MULTIPLE
+from nmt.measure.device import Precision
+from nmt.measure.timer import synchronize
+from nmt.model.nematus import Nematus
+from nmt.passes.queues import GraphQueue, Queue
+from nmt.passes.schedule import ExplicitPasses
+from nmt.passes.weights import Weights
+from nmt.training.backends import Backend, Passes
+from nmt.training.optimizer import Optimizer
+from nmt.training.ranks import Team
+from nmt.training.reference import ReferencePasses
+
+
+class Updater:
+    """Takes over the model's parameters, and holds all the memory that `shapes` need."""
+
+    def __init__(
+        self, model: Nematus, config: OptimConfig, backend: Backend, device: torch.device, precision: Precision,
+        shapes: Sequence[Shape], team: Team | None = None, accumulates: bool = False,
+    ) -> None:  # fmt: skip
+        self.backend, self.device, self.shapes, self.team = backend, device, shapes, team or Team()
+        self.queue = GraphQueue() if backend.graphs else Queue()
+        self.weights = weights = Weights(model, device, precision, WIDTH_MULTIPLE if backend.explicit else 1)
+        self.optimizer = Optimizer(backend.ops, self.queue, weights, config)
+        loss = config.label_smoothing, self.optimizer.loss_scale
+        self.passes: Passes = (
+            ExplicitPasses(backend.ops, self.queue, weights, shapes, *loss)
+            if backend.explicit
+            else ReferencePasses(weights, *loss)
+        )
+        self.sums = {group: [weights.gradient[span]] for group, span in weights.groups.items()}
+        self.sums["output"].append(weights.cost)
+        self.held: dict[str, list[Tensor]] = {
+            group: [torch.zeros_like(part) for part in parts] for group, parts in self.sums.items() if accumulates
+        }
+
+    def warm_up(self) -> None:
+        """Meet the largest shape, compile every kernel and capture every graph. Weights and state stay as they are."""
+        largest = max(self.shapes, key=lambda shape: (shape.rows * shape.target_steps, shape.source_tokens))
+        for shapes in ([largest], self.shapes if self.backend.graphs else []):
+            for shape in shapes:
+                self.passes.compute(self.passes.pack(filler(shape)), self._measure)
+            self.optimizer.rehearse()
+            self.queue.start_capturing()
+        synchronize(self.device)
+
+    def update(self, shares: Sequence[Any], lr: float) -> None:
+        """Queue an update over packed shares. On the fused path, nothing here waits for the GPU."""
+        for share in shares[:-1]:
+            self.passes.compute(share, self._hold)
+        self.passes.compute(shares[-1], self._complete)
+        self.optimizer.step(lr)
+
+    def finish(self) -> None:
+        """Call before reading the weights or the clock: part of the last step runs in other lanes."""
+        self.queue.join()
+
+    def _hold(self, group: str) -> None:
+        for held, part in zip(self.held[group], self.sums[group], strict=True):
+            held += part
+
+    def _complete(self, group: str) -> None:
+        with self.queue.lane("exchange"):
+            for held, part in zip(self.held.get(group, ()), self.sums[group], strict=False):
+                part += held
+                held.zero_()
+            for part in self.sums[group]:
+                self.team.sum_(part)
+            self.queue.run(self.optimizer.measure, group)
+
+    def _measure(self, group: str) -> None:
+        with self.queue.lane("exchange"):
+            self.queue.run(self.optimizer.measure, group)

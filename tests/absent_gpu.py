@@ -1,0 +1,70 @@
+"""Compile an update's kernels for a card that is not there. Prints each kernel's shared memory as JSON.
+
+Run as a program, because Triton chooses between compiling and interpreting when it is imported:
+python absent_gpu.py CARD PRECISION,ROWS,DIM ...
+"""
+
+import json
+import sys
+from dataclasses import replace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
+
+from nmt.config import ModelConfig, OptimConfig
+from nmt.data.batches import Shape
+from nmt.kernels.fused import tiles
+from nmt.measure.device import PRECISIONS
+from nmt.model.nematus import Nematus
+from nmt.training.backends import FUSED
+from nmt.training.update import Updater
+
+CARDS = {
+    "A100": (80, tiles.Card(108, 163 * 1024, False)),
+    "RTX3090": (86, tiles.Card(82, 99 * 1024, False)),
+    "L4": (89, tiles.Card(58, 99 * 1024, False)),
+    "H100": (90, tiles.Card(132, 227 * 1024, True)),
+}
+
+
+def pretend(name):
+    """From now on a launch compiles for that card and runs nothing. Returns the kernels as they accumulate."""
+    capability, card = CARDS[name]
+    kernels, launch = {}, JITFunction.run
+
+    class Driver:
+        def get_current_target(self):
+            return GPUTarget("cuda", capability, 32)
+
+        def get_current_device(self):
+            return 0
+
+        def get_current_stream(self, device):
+            return 0
+
+    def compile_only(self, *args, warmup, **options):
+        kernel = launch(self, *args, warmup=True, **options)
+        kernels[kernel.hash] = kernel
+
+    triton.runtime.driver.set_active(Driver())
+    JITFunction.run, tiles.card = compile_only, lambda: card
+    return kernels
+
+
+def weightless_updater(precision, shape, dim, dim_word, words=30_000, **model):
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    with torch.device("meta"):
+        model = Nematus(ModelConfig(dim_word, dim, **model), words, words)
+    backend = replace(FUSED, graphs=False)
+    return Updater(model, OptimConfig(), backend, torch.device("meta"), PRECISIONS[precision], [shape])
+
+
+if __name__ == "__main__":
+    kernels = pretend(sys.argv[1])
+    for setting in sys.argv[2:]:
+        precision, rows, dim = setting.split(",")
+        shape = Shape(int(rows), 2, 2, 2 * int(rows))
+        weightless_updater(precision, shape, int(dim), int(dim) // 2, dropout=0.1).warm_up()
+    print(json.dumps([[kernel.name, kernel.metadata.shared] for kernel in kernels.values()]))

@@ -1,0 +1,62 @@
+"""Small models and batches for comparing back ends."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from nmt.config import ModelConfig, OptimConfig
+from nmt.data.batches import Batch, Shape, Words
+from nmt.measure.device import select_precision
+from nmt.model.nematus import Nematus
+from nmt.training.backends import FUSED
+from nmt.training.update import Updater
+
+CPU = torch.device("cpu")
+INTERPRETED = replace(FUSED, graphs=False)
+
+
+def lively_model(config, vocabularies, seed=0):
+    """Unlike a fresh model, one whose biases, gates and attention all matter."""
+    model = Nematus(config, *vocabularies).double()
+    generator = torch.Generator().manual_seed(seed)
+    for name, parameter in model.named_parameters():
+        std = 0.3 if "bias" in name else 0.5 if "embedding" in name else 1.5 / parameter.shape[-1] ** 0.5
+        parameter.data.normal_(std=std, generator=generator)
+    return model
+
+
+def random_batch(random, shape, vocabularies, sentences=None):
+    sentences = shape.rows if sentences is None else sentences
+    sides = []
+    for steps, vocabulary in zip((shape.source_steps, shape.target_steps), vocabularies, strict=True):
+        lengths = random.integers(1, steps + 1, sentences)
+        lengths[random.integers(sentences)] = steps
+        sides.append(Words(random.integers(vocabulary, size=lengths.sum()), lengths))
+    tokens = -(-len(sides[0].ids) // shape.rows) * shape.rows
+    return Batch(*sides, shape._replace(source_tokens=tokens), sentences, int(random.integers(2**31)))
+
+
+def full(rows, source_steps, target_steps):
+    return Shape(rows, source_steps, target_steps, rows * source_steps)
+
+
+def updater(backend, precision, shapes, vocabularies, device=CPU, optim=None, **model):
+    model = lively_model(ModelConfig(**model), vocabularies)
+    return Updater(model, optim or OptimConfig(), backend, device, select_precision(precision, device), shapes)
+
+
+def gradients(updater, batch):
+    updater.passes.compute(updater.passes.pack(batch), lambda group: None)
+    weights = updater.weights
+    unscaled = weights.gradient.double() / updater.optimizer.loss_scale
+    return weights.named(unscaled.cpu()) | {"cost": weights.cost.cpu().clone()}
+
+
+def relative_errors(got, expected):
+    return {name: ((got[name] - value).norm() / value.norm()).item() for name, value in expected.items()}
+
+
+def assert_close(got, expected, tolerance):
+    errors = relative_errors(got, expected)
+    assert not {name: error for name, error in errors.items() if not error < tolerance}
