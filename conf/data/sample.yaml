@@ -1,3 +1,3 @@
 # A small generated English-German corpus that ships with the project.
 name: sample
-vocab_size: 1000
+vocab_size: 350

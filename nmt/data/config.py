@@ -19,7 +19,7 @@ MAX_SYNTHETIC_LENGTH = 10_000
 
 @dataclass
 class DataConfig:
-    name: str = "synthetic"  # naming training files replaces the synthetic corpus
+    name: str = "synthetic"  # naming training files replaces this corpus
     source: str | None = None
     target: str | None = None
     tsv: str | None = None
@@ -49,8 +49,13 @@ class DataConfig:
     )
 
     @property
+    def corpus(self) -> str:
+        """What is trained on: "files", or else the corpus that `name` gives."""
+        return "files" if self.files("train") else self.name
+
+    @property
     def is_synthetic(self) -> bool:
-        return self.name == "synthetic" and not self.files("train")
+        return self.corpus == "synthetic"
 
     @property
     def tokenizer_kind(self) -> str:
@@ -80,7 +85,7 @@ class DataConfig:
         require_range(typed, 3, MAX_VOCAB_SIZE + 1, "data.vocab_size")
         require_range(typed, 2, (MAX_SYNTHETIC_LENGTH if self.is_synthetic else 2**31) + 1, "data.max_length")
         require_encoding(self.encoding, "data.encoding")
-        if self.name in LANGUAGES:
+        if self.corpus in LANGUAGES:
             for side in SIDES:
                 require_choice(typed, f"data.{side}_language", LANGUAGES[self.name])
             if self.source_language == self.target_language:
@@ -107,14 +112,8 @@ class DataConfig:
                 raise UserError(f"Give data.{prefix}tsv, or data.{prefix}source and data.{prefix}target, not both.")
             if bool(source) != bool(target):
                 raise UserError(f"data.{prefix}source and data.{prefix}target must be given together.")
-        if self.name != "synthetic" and self.files("train"):
-            key = "tsv" if self.tsv else "source"
-            raise UserError(
-                f"data={self.name} and data.{key} both name a training corpus. "
-                "Remove one, or add data=synthetic to let the files replace a preset's corpus."
-            )
-        if self.root is not None and self.name != "multi30k":
-            raise UserError("data.root is the folder of Multi30k, so it needs data=multi30k.")
+        if self.root is not None and self.corpus != "multi30k":
+            raise UserError("data.root is the folder of Multi30k, so it needs data=multi30k and no training files.")
         if self.is_synthetic and (key := next(filter(self.path, self.path_keys), "")):
             raise UserError(f"data.{key} needs text to train on: give data.source and data.target, or data.tsv.")
 

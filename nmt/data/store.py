@@ -21,7 +21,7 @@ from nmt.data.workers import map_chunks
 from nmt.errors import UserError
 from nmt.files import atomic_write
 
-FORMAT = 1  # part of the cache key: raise it when the layout changes, or the ids that some text gets
+FORMAT = 2  # part of the cache key: raise it when the layout changes, or the ids that some text gets
 INDEX = "corpus.json"
 OFFSET_TYPE = "<i8"
 NOTABLE_UNKNOWN_SHARE = 0.01

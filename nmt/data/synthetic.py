@@ -9,7 +9,7 @@ from nmt.data.tokenizers import RESERVED, WhitespaceTokenizer
 
 PAIRS = 50_000
 MAX_PADDED_TOKENS = 20_000_000  # a side; very long sentences come in fewer pairs
-FITTED_LENGTH, FITTED_PAIRS = 50, 841
+FITTED_LENGTH, FITTED_PAIRS = 50, 500
 
 
 def synthetic_corpus(vocab_size: int, max_length: int) -> Corpus:
@@ -30,13 +30,13 @@ def synthetic_corpus(vocab_size: int, max_length: int) -> Corpus:
 
 def _lengths(random: np.random.RandomState, pairs: int, max_length: int) -> np.ndarray:
     """[2, pairs], with eos. The constants are fitted to the real sample's moments and batch shapes."""
-    target = 3 + 31.89 * random.weibull(1.65, 2000)
-    source = 1.08 + 1.02 * target + np.sqrt(target) * random.laplace(0, 0.82, len(target))
+    target = 3 + 28.75 * random.weibull(1.78, 2000)
+    source = 0.98 * target - 0.12 + np.sqrt(target) * random.gumbel(0, 0.83, len(target))
     drawn = np.rint([source, target])
     kept = drawn[:, (drawn.min(0) >= 2) & (drawn.max(0) <= FITTED_LENGTH)]
     # A large batch of the real sample repeats its few pairs, so it meets fewer outliers than fresh draws would give.
     lengths = kept[:, random.permutation(pairs) % FITTED_PAIRS]
-    stretched = np.ceil((lengths - random.random_sample(lengths.shape)) * (max_length / FITTED_LENGTH))
+    stretched = np.rint((lengths + random.uniform(-0.5, 0.5, lengths.shape)) * (max_length / FITTED_LENGTH))
     stretched[:, 0] = max_length
     return stretched.clip(2, max_length).astype(np.int64)
 

@@ -56,7 +56,10 @@ def read_blocks(path: Path | None, encoding: str, encoding_key: str) -> Iterator
     """Runs of whole lines, joined by LF and otherwise untouched, in bounded memory."""
     require_encoding(encoding, encoding_key)
     name = path or "standard input"
-    advice = f"Set {encoding_key} to the encoding it was saved in, such as cp1252 or utf-16."
+    advice = (
+        f"Set {encoding_key} to the encoding it was saved in, such as cp1252 or utf-16. "
+        "If it is compressed, its name must end in .gz, .bz2 or .xz."
+    )
     decoder = codecs.getincrementaldecoder(encoding)()
     line_number, unfinished = 1, ""
     try:

@@ -18,6 +18,8 @@ from nmt.errors import UserError
 
 RESERVED = ("eos", "UNK")
 BYTE_FALLBACK_FROM = 1000  # the 256 byte pieces would crowd a smaller vocabulary
+SPACE_MARK = "\u2581"  # sentencepiece writes spaces so, and would turn the text's own into spaces
+NONCHARACTER = "\ufdd0"  # set aside by Unicode for internal use
 
 
 class WhitespaceTokenizer:
@@ -71,8 +73,8 @@ class WhitespaceTokenizer:
 class SentencePieceTokenizer:
     """Any sentencepiece model, renumbered so that eos and unknown come first."""
 
-    def __init__(self, model: bytes) -> None:
-        self.model = model
+    def __init__(self, model: bytes, space_mark_as: str = SPACE_MARK) -> None:
+        self.model, self.space_mark_as = model, space_mark_as
         self._processor = sentencepiece.SentencePieceProcessor()
         self._processor.LoadFromSerializedProto(model)
         reserved = [self._processor.eos_id(), self._processor.unk_id()]  # eos is -1 in a model that has none
@@ -93,7 +95,7 @@ class SentencePieceTokenizer:
         byte_fallback = vocab_size >= BYTE_FALLBACK_FROM
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(sentences),
+                sentence_iterator=(sentence.replace(SPACE_MARK, NONCHARACTER) for sentence in sentences),
                 model_writer=model,
                 model_type="bpe",
                 vocab_size=vocab_size,
@@ -105,6 +107,8 @@ class SentencePieceTokenizer:
                 eos_id=EOS,
                 unk_id=UNKNOWN,
                 bos_id=-1,
+                eos_piece="<end of sentence>",  # the trainer skips text that spells these, and no text has their spaces
+                unk_piece="<unknown piece>",
                 num_threads=1,
                 minloglevel=2,
             )
@@ -114,24 +118,26 @@ class SentencePieceTokenizer:
                     f"data.vocab_size={vocab_size} is too small: the text's characters alone need {needed[1]} ids."
                 ) from error
             raise UserError(f"sentencepiece could not learn a vocabulary from this text: {error}") from error
-        return cls(model.getvalue())
+        return cls(model.getvalue(), NONCHARACTER)
 
     @property
     def vocab_size(self) -> int:
         return len(self._model_ids)
 
     def encode(self, lines: list[str]) -> list[list[int]]:
+        lines = [line.replace(SPACE_MARK, self.space_mark_as) for line in lines]
         return [[*map(self._our_ids.__getitem__, ids), EOS] for ids in self._processor.encode(lines, num_threads=1)]
 
     def decode(self, sentences: list[list[int]]) -> list[str]:
+        lines = (self._processor.decode([self._model_ids[i] for i in _before_eos(ids)]) for ids in sentences)
         # A model can spell a line break in bytes, which would misalign its output file.
-        return [one_line(self._processor.decode([self._model_ids[i] for i in _before_eos(ids)])) for ids in sentences]
+        return [one_line(line).replace(self.space_mark_as, SPACE_MARK) for line in lines]
 
     def pieces(self, ids: list[int]) -> list[str]:
         return ["</s>" if i == EOS else self._processor.id_to_piece(self._model_ids[i]) for i in ids]
 
     def state(self) -> dict[str, str | bytes | list[str]]:
-        return {"kind": "sentencepiece", "model": self.model}
+        return {"kind": "sentencepiece", "model": self.model, "space_mark_as": self.space_mark_as}
 
 
 def from_state(state: Mapping[str, Any]) -> Tokenizer:
@@ -139,7 +145,7 @@ def from_state(state: Mapping[str, Any]) -> Tokenizer:
         case {"kind": "whitespace", "words": list(words)}:
             return WhitespaceTokenizer(words)
         case {"kind": "sentencepiece", "model": bytes(model)}:
-            return SentencePieceTokenizer(model)
+            return SentencePieceTokenizer(model, state.get("space_mark_as", SPACE_MARK))
     raise UserError(f"The stored tokenizer (kind {state.get('kind')}) is damaged or from a newer version.")
 
 
