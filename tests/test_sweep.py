@@ -223,7 +223,8 @@ def test_a_real_tensorboard_lists_failed_cells_too():
     assert sweep(f"batch_size={KILLED},8,auto", "seed=3") == 1
 
     def ask(route, body=None):
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url + route, body) as answer:
+        request = urllib.request.Request(url + route, body, {"Content-Type": "text/plain"})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
             return json.load(answer)
 
     options = ["--logdir", "sweep", "--host", "127.0.0.1", "--port", 0, "--load_fast", "false"]
