@@ -17,6 +17,7 @@ from omegaconf import OmegaConf
 from nmt.data import multi30k, pairs, vocabulary
 from nmt.data.config import DataConfig
 from nmt.data.prepare import prepare
+from nmt.data.tokenizers import SentencePieceTokenizer
 from nmt.errors import UserError
 
 CASES = Path(__file__).parent / "corpus_cases"
@@ -110,7 +111,12 @@ def test_dropped_pairs_are_counted_by_reason(tmp_path):
     assert corpus.dropped == {"no tab": 1, "empty": 2, "too long": 1}
     assert (corpus.source.longest, corpus.target.longest) == (3, 2)
     assert "Columns after the second were ignored on 1 TSV lines" in corpus.notes[0]
-    assert "source vocabulary has 4 entries" in corpus.notes[1]
+    assert "1 TSV lines have no tab" in corpus.notes[1]
+    assert "source vocabulary has 4 entries" in corpus.notes[2]
+
+
+def test_spreadsheet_quotes_are_pointed_out(tmp_path):
+    assert "Quotation marks are read as text" in words(tmp_path, tsv='"a"\t"A"\n').notes[0]
 
 
 @pytest.mark.parametrize(
@@ -163,6 +169,14 @@ def test_characters_outside_the_sample(tmp_path, monkeypatch, vocab_size):
         assert pairs_of(corpus) == rows
     else:
         assert "source tokens are unknown" in corpus.notes[0]
+
+
+def test_text_without_spaces_gets_a_smaller_sample(tmp_path, monkeypatch):
+    sizes, train = set(), SentencePieceTokenizer.train
+    monkeypatch.setattr(vocabulary, "SAMPLE_WORD_CHARACTERS", 150)
+    monkeypatch.setattr(SentencePieceTokenizer, "train", lambda text, size: sizes.add(len(text)) or train(text, size))
+    prepare(DataConfig(**saved(tmp_path, tsv="".join(f"猫和狗{i:02}\tcat and dog\n" for i in range(100)))))
+    assert sizes == {25, 100}
 
 
 def test_frequent_words_survive_the_bound_on_counting(tmp_path, monkeypatch):

@@ -61,6 +61,7 @@ def test_standard_input(monkeypatch):
         ("a\nb\n".encode("utf-16-le"), "NUL bytes"),
         (gzip.compress(b"a\n"), r"must end in \.gz"),
         (b"a\rb\rc\r", "CR alone"),
+        (b"a\r" * 9 + b"\n", "CR alone"),
         (b"a b\r" * 300_000, "CR alone"),
         (b"a\n" + b"b" * 1_000_001 + b"\n", "line 2, is longer than the limit of 1,000,000"),
     ],

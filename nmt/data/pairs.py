@@ -92,15 +92,22 @@ class ParallelText:
         pairs = parse([row for chunk in self.chunks("Sampling") for row in chunk if draw() < share])
         return pairs if pairs.sources else parse([self.first_pair])
 
-    def notes(self, wide_rows: int) -> list[str]:
+    def notes(self, wide_rows: int, dropped: Counter[str]) -> list[str]:
         """Oddities of these files. They name no path, since cached notes outlive a file's name."""
         notes = []
         if wide_rows:
             source, target = (sentence[:40] for sentence in self.first_pair)
             notes.append(
-                f"Columns after the second were ignored on {wide_rows:,} TSV lines. "
-                f"The first pair starts {source!r}, {target!r}."
+                f"Columns after the second were ignored on {wide_rows:,} TSV lines; a tab inside a sentence also "
+                f"starts a column. The first pair starts {source!r}, {target!r}."
             )
+        if dropped["no tab"]:
+            notes.append(
+                f"{dropped['no tab']:,} TSV lines have no tab. "
+                "If they are parts of sentences broken over two lines, the pairs beside them are incomplete."
+            )
+        if len(self.files) == 1 and all(sentence[0] == sentence[-1] == '"' for sentence in self.first_pair):
+            notes.append("Quotation marks are read as text. If a spreadsheet put them around each cell, remove them.")
         if len(set(self._text_ends)) > 1:
             notes.append(
                 f"The source text ends on line {self._text_ends[0]:,} and the target text on line "
@@ -122,7 +129,7 @@ def read_held_out(files: tuple[Path, ...], encoding: str) -> tuple[HeldOut, list
     """A validation or test set, and notes on it."""
     text = ParallelText(files, encoding, MAX_HELD_OUT_CHARACTERS)
     pairs = parse(list(chain.from_iterable(text.chunks("Reading"))))
-    notes = text.notes(pairs.wide_rows)
+    notes = text.notes(pairs.wide_rows, pairs.dropped)
     if pairs.dropped:
         notes.append(f"Pairs left out: {describe_dropped(pairs.dropped)}.")
     return HeldOut(pairs.sources, pairs.targets), notes

@@ -79,7 +79,7 @@ def write_corpus(folder: Path, text: ParallelText, tokenizers: list[Tokenizer], 
             f"No usable pair in {file_names(text.files)}: all were dropped ({describe_dropped(dropped)}). "
             f"Raise data.max_length, which is {max_length} tokens with eos."
         )
-    notes = text.notes(wide_rows)
+    notes = text.notes(wide_rows, dropped)
     for side, writer in writers.items():
         if (share := writer.unknown / writer.tokens) >= NOTABLE_UNKNOWN_SHARE:
             notes.append(f"{share:.1%} of the {side} tokens are unknown to the vocabulary.")

@@ -16,6 +16,7 @@ from typing import Any
 from nmt.errors import UserError
 
 MAX_LINE_CHARACTERS = 1_000_000
+MAX_STRAY_CRS = 4  # more before the first LF, or any in a file with no LF, are line ends
 BLOCK_BYTES = 1 << 16
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 BOM = "\ufeff"
@@ -68,10 +69,9 @@ def read_blocks(path: Path | None, encoding: str, encoding_key: str) -> Iterator
             first_line = text.partition("\n")[0]  # a block is shorter than the limit, so only this one can exceed it
             if line_number == 1 and "\0" in first_line:
                 raise UserError(f"{name}, line 1, holds NUL bytes, so it is not {encoding.upper()} text. {advice}")
-            too_long = len(first_line) > MAX_LINE_CHARACTERS
-            if line_number == 1 and (too_long or not data) and "\r" in first_line.strip():
+            if line_number == 1 and first_line.strip().count("\r") > (MAX_STRAY_CRS if data else 0):
                 raise UserError(f"{name} ends its lines with CR alone. Save it with LF or CRLF line ends.")
-            if too_long:
+            if len(first_line) > MAX_LINE_CHARACTERS:
                 raise UserError(
                     f"{name}, line {line_number}, is longer than the limit of {MAX_LINE_CHARACTERS:,} characters. "
                     "Each line must hold one sentence."

@@ -10,6 +10,7 @@ from nmt.data.tokenizers import SentencePieceTokenizer, WhitespaceTokenizer
 from nmt.data.workers import map_chunks
 
 SAMPLE_PAIRS, SAMPLE_CHARACTERS = 200_000, 40_000_000
+SAMPLE_WORD_CHARACTERS = 3_000_000  # in one side's distinct words; BPE training takes about 150 bytes for each
 MAX_COUNTED_WORDS = 2_000_000  # distinct ones a side; beyond it the rarest are forgotten
 
 
@@ -28,10 +29,16 @@ def learn_tokenizers(config: DataConfig, text: ParallelText, sides: list[str]) -
         counts = _count_words(text, max(MAX_COUNTED_WORDS, 2 * config.vocab_size))
         return {side: WhitespaceTokenizer.from_counts(counts[side], config.vocab_size) for side in sides}
     sample = text.sample(SAMPLE_PAIRS, SAMPLE_CHARACTERS)
-    sentences = {"source": sample.sources, "target": sample.targets}
+    sentences = {"source": _thinned(sample.sources), "target": _thinned(sample.targets)}
     with ThreadPoolExecutor() as pool:
         learnt = pool.map(lambda side: SentencePieceTokenizer.train(sentences[side], config.vocab_size), sides)
         return dict(zip(sides, learnt, strict=True))
+
+
+def _thinned(sentences: list[str]) -> list[str]:
+    """Fewer sentences where words seldom repeat, as in scripts written without spaces."""
+    words = {word for sentence in sentences for word in sentence.split(" ")}
+    return sentences[:: 1 + sum(map(len, words)) // SAMPLE_WORD_CHARACTERS]
 
 
 def _count_words(text: ParallelText, limit: int) -> dict[str, Counter[str]]:
