@@ -133,6 +133,18 @@ def test_a_cell_that_would_pass_its_budget_is_not_run(monkeypatch):
     assert [(row["status"], row["seconds"]) for row in record.measurements] == [("ok", 1.0), ("skipped", None)]
 
 
+@pytest.mark.parametrize(("best", "warnings"), [(0.95, 0), (0.5, 1)])
+def test_a_noisy_cell_gets_a_warning(monkeypatch, best, warnings):
+    assert len(run_cells(monkeypatch, fake("cell", Timing(1.0, 0.0, best_seconds=best))).warnings) == warnings
+
+
+def test_a_stall_in_a_small_cell_rules_out_no_larger_one(monkeypatch):
+    stalled = fake("stalled", Timing(0.01, 0.0, best_seconds=0.01), flops=1000)
+    larger = fake("larger", Timing(1.0, 0.0), flops=10**10, top_flops_per_s=1e12)
+    rows = run_cells(monkeypatch, stalled, larger, cell_seconds=10).measurements
+    assert [row["status"] for row in rows] == ["ok", "ok"]
+
+
 def test_a_run_with_no_figure_says_so():
     record = bench("gram", sizes=[10**8])
     assert record.status == "oom" and "host memory" in to_markdown(sections([record]), link=None)

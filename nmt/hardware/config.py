@@ -14,7 +14,7 @@ SIZES = {
     "row_sparse": [40, 256],
 }
 # Seconds a cell: on the chosen device, and on a CPU that runs beside a GPU for comparison.
-CELL_SECONDS = {"gram": (50.0, 8.0), "shapes": (1.5, 0.5), "crossover": (14.0, 4.0), "row_sparse": (8.0, 8.0)}
+CELL_SECONDS = {"gram": (50.0, 8.0), "shapes": (1.5, 0.5), "crossover": (12.0, 4.0), "row_sparse": (8.0, 8.0)}
 MAX_SIZE = 10**9
 
 

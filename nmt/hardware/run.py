@@ -27,8 +27,9 @@ BENCHMARKS = {"gram": gram, "shapes": shapes, "crossover": crossover, "row_spars
 # Several times each format's rounding error. fp32's is tight enough to catch a product that ran in TF32.
 TOLERANCES = {"fp64": 1e-12, "fp32": 5e-5, "tf32": 3e-3, "fp16": 3e-3, "bf16": 2e-2}
 FEWEST_CALLS = 2  # the warm-up and one that is timed
-TELLING_S = 0.005  # a shorter call is mostly overhead, and says little about a larger one
+TELLING_SHARE = 0.02  # of the budget: a shorter call may be all overhead or a stall, and rules out no larger one
 TRIVIAL_FLOPS_PER_S = 1e8  # anything manages this, so there is no need to measure its peak first
+NOISY = 1.25  # a mean this many times the fastest window
 GB = 2**30
 
 
@@ -77,6 +78,11 @@ def _conclude(record: Record) -> None:
         first = (broken or rows)[0]
         message = f"{len(broken or rows)} of {len(rows)} cells gave no figure. {first['case']}: {first['message']}"
         record.status, record.failure = first["status"], Failure(message, phase=first["case"])
+    if noisy := [row for row in rows if row.get("best_seconds") and row["seconds"] > NOISY * row["best_seconds"]]:
+        record.warnings.append(
+            f"{len(noisy)} of {len(rows)} cells were noisy, first {noisy[0]['case']}: their mean time is over "
+            f"{NOISY - 1:.0%} above their fastest. Was the machine busy?"
+        )
     if any(row["emulated"] and row["status"] == "ok" for row in rows):
         record.warnings.append(f"This CPU has no {record.precision} arithmetic, so its figures are for an emulation.")
 
@@ -138,8 +144,10 @@ class _Runner:
         finally:
             if cell.device.type == "cuda":
                 torch.cuda.empty_cache()
-        if cell.flops and timing.best_seconds and timing.best_seconds > TELLING_S:
-            self.flops_per_s[series] = cell.flops / timing.best_seconds
+        if cell.flops and (best := timing.best_seconds):
+            rate = cell.flops / best
+            if best > TELLING_SHARE * budget or rate > self.flops_per_s.get(series, math.inf):
+                self.flops_per_s[series] = rate
         if not math.isfinite(timing.relative_error):
             raise _NoFigure("nan", f"The result is not finite in {cell.precision}.")
         if timing.relative_error > TOLERANCES[cell.precision]:

@@ -35,12 +35,11 @@ def blocks(record: Record) -> list[Block]:
             [f"{row['m']}x{row['k']}x{row['n']}", int(row["cpu_ms"]), int(row["gpu_ms"])]
             for row in published("matmul_crossover")
         ],
-        CAVEAT,
     )
     if record.device == "cpu":
-        return ["A crossover needs a GPU, and this run used none.", ours, table, _chart(results, problems)]
+        return ["A crossover needs a GPU, and this run used none.", ours, CAVEAT, table, _chart(results, problems)]
     verdicts = " ".join(_verdict(results, problems, method) for method in ("cuda", "cuda_with_transfers"))
-    return [verdicts, ours, _bursts(record), table, _chart(results, problems)]
+    return [verdicts, ours, _bursts(record), CAVEAT, table, _chart(results, problems)]
 
 
 def wins_from(results: Results, problems: list[str], method: str) -> str | None:

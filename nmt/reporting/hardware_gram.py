@@ -8,7 +8,7 @@ from nmt.reporting.charts import COLOURS, new_figure
 from nmt.reporting.document import Chart, Column, Table
 from nmt.reporting.hardware_results import Block, Results, published
 
-DEVICES = {"cuda": "GPU", "cpu": "CPU"}
+DEVICES = {"cpu": "CPU", "cuda": "GPU"}
 CAVEAT = (
     "Published: the median seconds of a TensorFlow run log, fp32, each run timed once from cold. "
     "They include start-up, so set them beside the cold column only."
@@ -46,9 +46,8 @@ def blocks(record: Record) -> list[Block]:
     table = Table(
         [Column("Published machine"), Column("Device"), *(Column(f"n = {n:,}, s", ".3g") for n in sizes)],
         [[machine, device.upper(), *map(times.get, sizes)] for (machine, device), times in theirs.items()],
-        CAVEAT,
     )
-    return [ours, table, _chart(results, theirs)]
+    return [ours, CAVEAT, table, _chart(results, theirs)]
 
 
 def _published_medians() -> dict[tuple[str, str], dict[int, float]]:

@@ -31,7 +31,7 @@ CAVEAT = (
 )
 GPU_NOTE = (
     "GPU matmul is the kernel alone, replayed from a graph on more operands than the cache holds. GPU one call is "
-    "what Python waits for, on the same operands each time; the last column says what that time mostly shows."
+    "what Python waits for, on the same operands each time, so at small shapes it times the launch and the cache."
 )
 
 Lookup = Callable[[int, int], float | None]  # from n and m
@@ -41,6 +41,7 @@ def blocks(record: Record) -> list[Block]:
     results = Results(record)
     sizes = sorted({size for row in record.measurements for size in row["shape"][:2]})
     methods = [method for method in METHODS if results.measured(method)]
+    gpu_note = f" {GPU_NOTE}" if record.device != "cpu" else ""
     theirs = {(int(row["n"]), int(row["m"])): row for row in published("matmul_shapes")}
 
     def our_seconds(method: str, n: int, m: int) -> float | None:
@@ -56,18 +57,18 @@ def blocks(record: Record) -> list[Block]:
             Column("One call shows"),
         ],
         [[n, *(results.shown(_problem(n, n), each, 1e3) for each in METHODS), _what_shows(results, n)] for n in sizes],
-        f"The square shapes. Loops use one core. {GPU_NOTE if 'cuda_matmul' in methods else ''}".strip(),
+        f"The square shapes. Loops use one core.{gpu_note}",
     )
     table = Table(
         [Column("Published n = m", ","), *(Column(f"{METHODS[method]}, ms", ".3g") for method in PUBLISHED_COLUMNS)],
         [[n, *(ratio(their_seconds(each, n, m), 1e-3) for each in PUBLISHED_COLUMNS)] for n, m in theirs if n == m],
-        CAVEAT,
     )
-    found: list[Block] = [ours, table]
+    found: list[Block] = [ours, CAVEAT, table]
     if any(row["from_cache"] for row in results.measured("cuda_matmul")):
         found.append("The smallest shapes are too small to leave the GPU's cache even in turn: see from_cache.")
     rates = {f"{METHODS[method]}, GFLOP/s": partial(_gflops, partial(our_seconds, method)) for method in methods}
-    found.append(Chart("shapes-rate", _maps(rates, sizes), "W (n×m) times X (m×128). Grey cells have no figure."))
+    caption = f"W (n×m) times X (m×128). Grey cells have no figure.{gpu_note}"
+    found.append(Chart("shapes-rate", _maps(rates, sizes), caption))
     gains: dict[str, Lookup] = {}
     steps = [step for step in STEPS if set(step) <= set(methods)]
     for prefix, seconds in (("", our_seconds), ("Published: ", their_seconds)):

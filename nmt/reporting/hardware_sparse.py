@@ -57,8 +57,9 @@ def blocks(record: Record) -> list[Block]:
             columns,
             chosen,
             "Percent of rows present, and the time a call, back to back, with allocation and every wait. torch.sparse "
-            f"is (a + b).coalesce() into a new output and dense.add_(sparse) in place. {CAVEAT}",
+            "is (a + b).coalesce() into a new output and dense.add_(sparse) in place.",
         ),
+        CAVEAT,
     ]
     if batches:
         found.append(
