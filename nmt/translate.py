@@ -6,11 +6,12 @@ python -m nmt.translate checkpoint=RUN input=test.en reference=test.de
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
 from nmt.cli import command
+from nmt.data.text import OPENERS
 from nmt.errors import UserError
 from nmt.files import atomic_write
 from nmt.inference.config import TranslateConfig
@@ -64,7 +65,8 @@ def _writing(path: Path | None, inputs: list[Path | None]) -> Iterator[BinaryIO]
     elif path.exists() and any(each and each.exists() and each.samefile(path) for each in inputs):
         raise UserError(f"output={path} would overwrite a file that this command reads. Name another.")
     else:
-        with atomic_write(path.resolve()) as file:
+        compressing = OPENERS.get(path.suffix.lower(), lambda file, mode: nullcontext(file))
+        with atomic_write(path.resolve()) as raw, compressing(raw, "wb") as file:
             yield file
 
 

@@ -13,6 +13,7 @@ from nmt.errors import UserError
 
 FORMAT = "nmt-checkpoint"
 VERSION = 1
+ZIP_FOLDER_FLAG = 0x10
 
 Which = Literal["last", "best"]
 
@@ -45,9 +46,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     """Onto the CPU. Only tensors and plain values are accepted, so no code in the file can run."""
     try:
         with path.open("rb") as file:
-            # torch.load does not look at the archive's checksums, and would return damaged weights.
-            if damaged := zipfile.ZipFile(file).testzip():
-                raise UserError(f"{path} is damaged: its part {damaged} fails its checksum.")
+            _verify(zipfile.ZipFile(file))
             file.seek(0)
             content = torch.load(file, map_location="cpu", weights_only=True)
     except OSError as error:
@@ -67,3 +66,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if missing := [name for name in names if name not in content]:
         raise UserError(f"{path} is an incomplete checkpoint: it has no {', '.join(missing)}.")
     return Checkpoint(**{name: content[name] for name in names})
+
+
+def _verify(archive: zipfile.ZipFile) -> None:
+    """torch.load ignores checksums, and leaves a tensor undefined if its entry is flagged as a folder."""
+    odd = any(part.compress_type or part.external_attr & ZIP_FOLDER_FLAG for part in archive.infolist())
+    if odd or archive.testzip():
+        raise zipfile.BadZipFile
