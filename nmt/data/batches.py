@@ -58,6 +58,10 @@ class Selection:
     target_lengths: np.ndarray
     then: Place
 
+    @property
+    def ends_pool(self) -> bool:
+        return self.then.batch == 0
+
 
 def bucket(length: int) -> int:
     """Exact up to 64, then 16 sizes for each doubling."""
@@ -130,7 +134,9 @@ class ByTokens:
         self.tokens, self.shares = tokens, shares
         self.longest = max(corpus.source.longest, corpus.target.longest)
         if tokens < bucket(self.longest):
-            raise UserError(f"batch_tokens={tokens} cannot hold the longest sentence. Use {bucket(self.longest)} or more.")
+            raise UserError(
+                f"batch_tokens={tokens} cannot hold the longest sentence. Use {bucket(self.longest)} or more."
+            )
         mean_length = max(len(corpus.source.ids), len(corpus.target.ids)) / len(corpus)
         self.pool_sentences = POOL_BATCHES * max(int(tokens / mean_length), 1)
         self.capacity = np.array([tokens // bucket(max(length, 1)) for length in range(self.longest + 1)])

@@ -10,6 +10,7 @@ from nmt.files import atomic_write
 
 SCHEMA = 1
 FILE_NAME = "result.json"
+GB = 2**30  # as a card's memory is sold
 
 Status = Literal["ok", "nan", "diverged", "oom", "error", "interrupted", "skipped"]
 

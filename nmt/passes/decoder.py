@@ -84,7 +84,9 @@ class DecoderPasses:
         self._attention(rows, steps).key_gradients(queries, d_scores, memory.d_keys, self.d_score_weight[:rows])
         alignment, d_second_input = by_step(self.alignment, rows, steps), by_step(self.d_second_input, rows, steps)
         self.ops.spread(alignment, d_second_input, memory.d_values, self.space.sentences(rows))
-        self.space.input_gradient(self.d_first_state[:rows], "first_recurrent", d_initial.copy_(self.carry[:rows]), True)
+        self.space.input_gradient(
+            self.d_first_state[:rows], "first_recurrent", d_initial.copy_(self.carry[:rows]), True
+        )
 
     def weight_gradients(self, rows: int, steps: int) -> None:
         """Expects the readout's `d_words`."""

@@ -45,7 +45,11 @@ class GraphQueue(Queue):
         self.graphs: dict[tuple[Hashable, ...], torch.cuda.CUDAGraph] = {}
         self.news: dict[str, torch.cuda.Event] = {}
         # The main lane holds the recurrences, whose small kernels must not queue behind large ones.
-        self.lanes = {"main": torch.cuda.Stream(priority=-1), "side": torch.cuda.Stream(), "exchange": torch.cuda.Stream()}
+        self.lanes = {
+            "main": torch.cuda.Stream(priority=-1),
+            "side": torch.cuda.Stream(),
+            "exchange": torch.cuda.Stream(),
+        }
         self.pools = {stream: torch.cuda.graph_pool_handle() for stream in self.lanes.values()}
         self.current = self.lanes["main"]
         self.current.wait_stream(torch.cuda.current_stream())

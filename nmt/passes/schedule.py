@@ -17,7 +17,13 @@ from nmt.passes.workspace import Probe, Workspace
 
 class ExplicitPasses:
     def __init__(
-        self, ops: ModuleType, queue: Queue, weights: Weights, shapes: Sequence[Shape], smoothing: float, loss_scale: Tensor
+        self,
+        ops: ModuleType,
+        queue: Queue,
+        weights: Weights,
+        shapes: Sequence[Shape],
+        smoothing: float,
+        loss_scale: Tensor,
     ) -> None:
         self.queue = queue
         self.space = Workspace(ops, weights, shapes)

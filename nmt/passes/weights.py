@@ -1,6 +1,7 @@
 """The plain model's parameters, moved into one flat buffer that the model and the kernels share."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -82,11 +83,14 @@ class Weights:
             for name, (offset, shape) in self._places.items()
         }
 
-    def load(self, flat: Tensor, values: "dict[str, Tensor] | dict[str, torch.nn.Parameter]") -> None:
+    def load(self, flat: Tensor, values: Mapping[str, Tensor]) -> None:
         for name, view in self.named(flat).items():
             view.copy_(values[name].detach())
-        if flat is self.master and self.copy is not None:
-            self.copy.copy_(flat)
+        self.refresh_copy()
+
+    def refresh_copy(self) -> None:
+        if self.copy is not None:
+            self.copy.copy_(self.master)
 
     def blocks(self) -> dict[str, Block]:
         """The views that the kernels use. From now on, a copy in the compute type is kept."""

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from nmt.measure.timer import Mark, mark
 
-# Only a hung rank takes this long, for a dead one is noticed at once. Rank 0 may be validating or preparing data.
-PATIENCE = timedelta(hours=2)
+# These only catch a hung rank, for a dead one is noticed at once.
+EXCHANGE_PATIENCE = timedelta(minutes=10)
+HOST_PATIENCE = timedelta(hours=2)  # rank 0 may be validating
 
 
 class PeerLost(Exception):
@@ -34,6 +35,12 @@ class Team:
         """When each `sum_` since the last call began and ended."""
         return []
 
+    def leave_word(self, word: str) -> None:
+        """Say why this rank is leaving, for the others to find."""
+
+    def word_left(self) -> str | None:
+        return None
+
     def close(self) -> None:
         pass
 
@@ -44,9 +51,12 @@ class DistributedTeam(Team):
         self.spans: list[tuple[Mark, Mark]] = []
         on_gpu = device.type == "cuda"
         with self._peers():
-            dist.init_process_group("nccl" if on_gpu else "gloo", timeout=PATIENCE, device_id=device if on_gpu else None)
-            self.hosts = dist.new_group(backend="gloo", timeout=PATIENCE)
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+            self.store, self.rank, self.size = next(dist.rendezvous("env://"))
+            dist.init_process_group(
+                "nccl" if on_gpu else "gloo", store=dist.PrefixStore("groups", self.store), rank=self.rank,
+                world_size=self.size, timeout=EXCHANGE_PATIENCE, device_id=device if on_gpu else None,
+            )  # fmt: skip
+            self.hosts = dist.new_group(backend="gloo", timeout=HOST_PATIENCE)
 
     @contextmanager
     def _peers(self) -> Iterator[None]:
@@ -72,6 +82,15 @@ class DistributedTeam(Team):
     def take_spans(self) -> list[tuple[Mark, Mark]]:
         spans, self.spans = self.spans, []
         return spans
+
+    def leave_word(self, word: str) -> None:
+        self.store.set("word", word)
+
+    def word_left(self) -> str | None:
+        try:
+            return self.store.get("word").decode() if self.store.check(["word"]) else None
+        except dist.DistError:  # the store went with its node
+            return None
 
     def close(self) -> None:
         dist.destroy_process_group()

@@ -44,6 +44,13 @@ class Updater:
             group: [torch.zeros_like(part) for part in parts] for group, parts in self.sums.items() if accumulates
         }
 
+    def share_weights(self) -> None:
+        """Give every rank those of rank 0: another processor may round the initialisation differently."""
+        master = self.weights.master
+        self.team.sum_(master.zero_() if self.team.rank else master)
+        self.team.take_spans()
+        self.weights.refresh_copy()
+
     def warm_up(self) -> None:
         """Meet the largest shape, compile every kernel and capture every graph. Weights and state stay as they are."""
         largest = max(self.shapes, key=lambda shape: (shape.rows * shape.target_steps, shape.source_tokens))

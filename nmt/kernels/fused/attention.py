@@ -167,7 +167,13 @@ class Attention:
         )  # fmt: skip
 
     def step_backward(
-        self, queries: Tensor, alignment: Tensor, d_input: Tensor, d_alignment: Tensor, d_scores: Tensor, d_queries: Tensor
+        self,
+        queries: Tensor,
+        alignment: Tensor,
+        d_input: Tensor,
+        d_alignment: Tensor,
+        d_scores: Tensor,
+        d_queries: Tensor,
     ) -> None:
         width, positions = queries.shape[1], alignment.shape[1]
         self._score(self.values, d_input, None, d_alignment)

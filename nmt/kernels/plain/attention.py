@@ -29,7 +29,13 @@ class Attention:
         new_state[:], saved[:] = apply_gates((weights[:, None] @ self.values)[:, 0], from_state, state)
 
     def step_backward(
-        self, queries: Tensor, alignment: Tensor, d_input: Tensor, d_alignment: Tensor, d_scores: Tensor, d_queries: Tensor
+        self,
+        queries: Tensor,
+        alignment: Tensor,
+        d_input: Tensor,
+        d_alignment: Tensor,
+        d_scores: Tensor,
+        d_queries: Tensor,
     ) -> None:
         """Write `d_scores` and `d_queries`, from the gradient of the second cell's input and the readout's `d_alignment`."""
         weights = self.padded.trim(alignment).to(self.keys.dtype)

@@ -1,0 +1,49 @@
+"""Peak memory, caps on it, and what an out-of-memory error says."""
+
+import re
+import resource
+import sys
+from pathlib import Path
+
+import psutil
+import torch
+
+from nmt.measure.record import GB, Failure
+
+_UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+# Only torch's own GPU allocator raises a class of its own.
+_SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "CUBLAS_STATUS_ALLOC_FAILED")
+
+
+def limit_memory(device: torch.device, gb: float) -> None:
+    """Cap what torch may reserve on a GPU. On a CPU the supervising process enforces the limit."""
+    if device.type == "cuda":
+        share = gb * GB / torch.cuda.get_device_properties(device).total_memory
+        torch.cuda.set_per_process_memory_fraction(min(share, 1.0), device)
+
+
+def held_bytes(device: torch.device) -> int:
+    return torch.cuda.memory_reserved(device) if device.type == "cuda" else psutil.Process().memory_info().rss
+
+
+def peak_memory_bytes(device: torch.device) -> int:
+    """Reserved by torch on a GPU; resident on a CPU."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    if sys.platform == "linux":  # getrusage would count the parent's peak too
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def out_of_memory(error: BaseException, phase: str, device: torch.device) -> Failure | None:
+    """None for any other error. Call it while handling the error, when the memory is still held."""
+    if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(sign in str(error) for sign in _SIGNS):
+        return None
+    found = re.search(r"allocate ([\d.]+) (bytes|[KMG]iB)", str(error))
+    requested = int(float(found[1]) * _UNITS[found[2]]) if found else None
+    if not isinstance(error, torch.OutOfMemoryError) and "cuda" not in str(error).lower():
+        device = torch.device("cpu")
+    held = held_bytes(device)
+    asked = f"asked for {requested / GB:.2f} GB" if requested else "asked for more"
+    message = f"Out of memory on {device} during {phase}: {asked} while holding {held / GB:.2f} GB."
+    return Failure(message, phase=phase, requested_bytes=requested, held_bytes=held)

@@ -1,0 +1,112 @@
+"""Telling a loss-scale overflow from a real failure and from divergence, and finding where a failure began."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nmt.data.batches import Batch
+from nmt.kernels.layout import Outcome
+from nmt.measure.record import Failure, Status
+from nmt.passes.workspace import Probe
+from nmt.training.update import Updater
+
+DIVERGED_UPDATES = 50  # in a row; a shorter spike may pass
+DIVERGED_AT_THE_END = 3
+
+
+class TrainingFailed(Exception):
+    def __init__(self, status: Status, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.status, self.failure = status, failure
+
+
+class Report(NamedTuple):
+    """One update's row of the optimiser's log."""
+
+    cost: float
+    gradient_norm: float
+    loss_scale: float
+    outcome: float
+
+
+@dataclass
+class Health:
+    chance: float  # the loss of a uniform guess
+    steps: int = 0
+    skipped: int = 0
+    first_loss: float | None = None
+    last_loss: float | None = None
+    high_streak: int = 0
+
+    def observe(self, report: Report, target_tokens: int) -> None:
+        """For an update that did not fail."""
+        self.steps += 1
+        self.skipped += report.outcome == Outcome.SKIPPED
+        self.last_loss = report.cost / target_tokens
+        self.first_loss = self.last_loss if self.first_loss is None else self.first_loss
+        self.high_streak = self.high_streak + 1 if self.last_loss > 2 * self.chance else 0
+        self._require_streak_below(DIVERGED_UPDATES)
+
+    def require_sound_end(self) -> None:
+        self._require_streak_below(min(DIVERGED_AT_THE_END, max(self.steps - 1, 1)))
+
+    def _require_streak_below(self, limit: int) -> None:
+        if self.high_streak >= limit:
+            step = self.steps - self.high_streak + 1
+            message = (
+                f"The loss has stayed above twice that of chance ({self.chance:.1f}) since update {step}, "
+                f"and is now {self.last_loss:.3g}."
+            )
+            remedy = "Lower optim.lr, or add optim.warmup_steps."
+            raise TrainingFailed("diverged", Failure(message, remedy, "training", step))
+
+
+def _first_non_finite(probes: Iterable[tuple[str, Probe]]) -> tuple[str, Probe] | None:
+    return next(((phase, probe) for phase, probe in probes if not probe.values.isfinite().all()), None)
+
+
+def _parameter_probes(updater: Updater, phase: str) -> Iterator[tuple[str, Probe]]:
+    weights = updater.weights
+    flat, prefix = (weights.gradient, "gradient of the ") if phase == "backward" else (weights.master, "")
+    for name, values in weights.named(flat).items():
+        module, _, tensor = name.rpartition(".")
+        yield phase, Probe(module, prefix + tensor, values)
+
+
+def require_finite_weights(updater: Updater, step: int) -> None:
+    if not updater.weights.master.isfinite().all() and (
+        found := _first_non_finite(_parameter_probes(updater, "optimizer"))
+    ):
+        raise _failure(updater, step, *found)
+
+
+def diagnose(updater: Updater, shares: list[Batch], step: int, report: Report) -> TrainingFailed:
+    """Compute the failed update again, with the weights that the failure froze, and see what breaks first."""
+    updater.finish()
+    found = _first_non_finite(_parameter_probes(updater, "optimizer"))
+    if found:
+        return _failure(updater, step - 1, *found)
+    for share in shares:
+        found = _first_non_finite(updater.passes.probes(share))
+        if found := found or _first_non_finite(_parameter_probes(updater, "backward")):
+            return _failure(updater, step, *found)
+    if not math.isfinite(report.cost):
+        return _failure(updater, step, "forward", Probe("loss", "cost", updater.weights.cost))
+    return _failure(updater, step, "optimizer", Probe("clipping", "gradient norm", updater.optimizer.squares))
+
+
+def _failure(updater: Updater, step: int, phase: str, probe: Probe) -> TrainingFailed:
+    precision = updater.weights.precision
+    where = "in the optimiser's step" if phase == "optimizer" else f"in the {phase} pass"
+    message = f"Update {step} went non-finite {where}, first in {probe.module} ({probe.tensor})."
+    remedy = "Lower optim.lr, or add optim.warmup_steps."
+    if precision.name == "fp16_pure":
+        remedy = (
+            "float16 cannot hold Adam's epsilon or the squares of gradients. "
+            "Use precision=fp16, which keeps them and the weights in fp32."
+        )
+    elif precision.scales_loss:
+        message += " The loss scale had collapsed to 1." if phase != "forward" else ""
+        remedy += " Or use precision=bf16, which has the range of fp32."
+    return TrainingFailed("nan", Failure(message, remedy, phase, step, probe.module, probe.tensor))
