@@ -57,17 +57,21 @@ def translate(config: TranslateConfig) -> None:
 
 @contextmanager
 def _writing(path: Path | None, inputs: list[Path | None]) -> Iterator[BinaryIO]:
-    if path is None:
+    if path and path.is_file() and _is_among(path, inputs):
+        raise UserError(f"output={path} would overwrite a file that this command reads. Name another.")
+    if path is None or _is_among(path, [Path("/dev/stdout")]):
         yield sys.stdout.buffer
     elif path.exists() and not path.is_file():  # a pipe or /dev/null must be written to, not replaced
         with path.open("wb") as file:
             yield file
-    elif path.exists() and any(each and each.exists() and each.samefile(path) for each in inputs):
-        raise UserError(f"output={path} would overwrite a file that this command reads. Name another.")
     else:
         compressing = OPENERS.get(path.suffix.lower(), lambda file, mode: nullcontext(file))
         with atomic_write(path.resolve()) as raw, compressing(raw, "wb") as file:
             yield file
+
+
+def _is_among(path: Path, others: list[Path | None]) -> bool:
+    return path.exists() and any(other and other.exists() and other.samefile(path) for other in others)
 
 
 if __name__ == "__main__":

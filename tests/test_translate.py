@@ -1,5 +1,6 @@
 import gzip
 import io
+import os
 import shutil
 import subprocess
 import sys
@@ -151,6 +152,17 @@ def test_output_goes_through_a_link_and_is_compressed_as_its_name_says(run):
     assert gzip.decompress(Path("out.de.gz").read_bytes()) == text(TARGETS).encode()
 
 
+def test_output_named_as_stdout_is_not_replaced(run):
+    assert run("translate checkpoint=model.pt input=a.en output=/dev/stdout")[:2] == (0, text(TARGETS))
+
+
+def test_a_pipe_is_written_to_and_not_replaced(run):
+    os.mkfifo("pipe")
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert run("translate checkpoint=model.pt input=a.en output=pipe")[0] == 0
+        assert reader.read() == text(TARGETS).encode()
+
+
 @pytest.mark.parametrize("output", ["a.en", "./a.de", "model.pt", "link"])
 def test_output_never_overwrites_an_input(run, output):
     Path("link").symlink_to("a.en")
@@ -186,6 +198,7 @@ def test_blank_lines_at_the_end_are_no_mismatch(run, padded):
         ("translate checkpoint=model.pt input=a.en beam_size=0", "beam_size"),
         ("translate checkpoint=model.pt input=a.en precision=fp8", "precision"),
         ("translate checkpoint=model.pt input=a.en output=.", "directory"),
+        ("translate checkpoint=model.pt input=a.en reference=", "reference is empty"),
         ("score checkpoint=model.pt source=a.en", "target=FILE"),
         ("score checkpoint=model.pt source=a.en target=short", "has 3 lines"),
     ],

@@ -19,6 +19,8 @@ class InferenceConfig:
     encoding: str = "utf-8"  # of the files read; output is always UTF-8
 
     def validate(self) -> None:
+        if empty := [key for key, value in vars(self).items() if value == ""]:
+            raise UserError(f"{empty[0]} is empty. Give it a value, or leave it out.")
         if not self.checkpoint:
             raise UserError("Name a model: checkpoint=RUN, checkpoint=FILE.pt or checkpoint=model.npz.")
         if not (path := Path(self.checkpoint).expanduser()).exists():

@@ -23,9 +23,10 @@ from nmt.measure.device import PRECISIONS, select_device
 from nmt.model.nematus import Nematus
 from nmt.model.search import Ids, beam_search, negative_log_likelihoods
 
-# Attention's cost grows with the square of a sentence's length. Both limits count tokens with eos.
+# Attention's cost grows with the square of a sentence's length. All limits count tokens with eos.
 MAX_TRANSLATED_TOKENS = 256
 MAX_SCORED_TOKENS = 2048
+RUN_TOKENS = 50  # where a cut is arbitrary anyway, parts of a length that models are trained on
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
 
 
@@ -88,12 +89,11 @@ class Translator:
         """Nothing for an empty line. A long one is cut into sentences, and a sentence still too long into runs."""
         if len(ids) <= self.max_tokens:
             return [ids] if line else []
-        run = self.max_tokens - 1
-        return [
-            [*sentence[start : min(start + run, len(sentence) - 1)], EOS]
-            for sentence in self.source_tokenizer.encode([text for text in _tidied(SENTENCE_END.split(line)) if text])
-            for start in range(0, len(sentence) - 1, run)
-        ]
+        parts = []
+        for *tokens, _ in self.source_tokenizer.encode([text for text in _tidied(SENTENCE_END.split(line)) if text]):
+            run = self.max_tokens if len(tokens) < self.max_tokens else RUN_TOKENS - 1
+            parts += [[*tokens[start : start + run], EOS] for start in range(0, len(tokens), run)]
+        return parts
 
 
 def model_files(checkpoint: str | Path) -> list[Path]:
