@@ -104,6 +104,14 @@ def test_a_long_line_without_a_break_loses_no_token(translator, letters):
     assert [token for part in parts for token in part[:-1]] == ids[:-1]
 
 
+@pytest.mark.parametrize(("max_length", "limit"), [(50, 256), (400, 400), (10**9, 2048)])
+def test_lines_are_as_long_as_in_training_within_bounds(tmp_path, max_length, limit):
+    checkpoint = read_checkpoint(VERSION_1)
+    checkpoint.config["data"]["max_length"] = max_length
+    save(tmp_path, "last", checkpoint)
+    assert Translator.load(tmp_path, "cpu").max_tokens == limit
+
+
 def test_scores_prefer_the_right_target(translator):
     right, wrong = translator.score(SOURCES, TARGETS), translator.score(SOURCES, TARGETS[::-1])
     assert 0 < max(right) < 0.5 < min(wrong)

@@ -24,8 +24,8 @@ from nmt.model.nematus import Nematus
 from nmt.model.search import Ids, beam_search, negative_log_likelihoods
 
 # Attention's cost grows with the square of a sentence's length. All limits count tokens with eos.
-MAX_TRANSLATED_TOKENS = 256
-MAX_SCORED_TOKENS = 2048
+MAX_TOKENS = 2048
+WHOLE_TOKENS = 256  # translated whole, however short the training sentences were
 RUN_TOKENS = 50  # where a cut is arbitrary anyway, parts of a length that models are trained on
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
 
@@ -35,7 +35,12 @@ class Translator:
     model: Nematus
     source_tokenizer: Tokenizer
     target_tokenizer: Tokenizer
-    max_tokens: int = MAX_TRANSLATED_TOKENS  # a longer line is translated in parts
+    trained_length: int = 0  # the most tokens that a training sentence could have
+
+    @property
+    def max_tokens(self) -> int:
+        """A longer line is translated in parts."""
+        return min(max(WHOLE_TOKENS, self.trained_length), MAX_TOKENS)
 
     @classmethod
     def load(cls, checkpoint: str | Path, device: str | None = None, precision: str = "fp32") -> Self:
@@ -54,9 +59,8 @@ class Translator:
             model.to(chosen_device).eval().requires_grad_(False)
             if chosen_device.type == "cuda":
                 beam_search(model, [[EOS]], 2)  # CUDA loads its libraries and kernels on their first use
-        trained_on = saved.config.get("data", {}).get("max_length", 0)
         tokenizers = from_state(saved.source_tokenizer), from_state(saved.target_tokenizer)
-        return cls(model, *tokenizers, max(MAX_TRANSLATED_TOKENS, trained_on))
+        return cls(model, *tokenizers, saved.config.get("data", {}).get("max_length", 0))
 
     def translate(self, lines: Iterable[str], beam_size: int = 5) -> list[str]:
         """One translation for each line, in order. A line with no visible text gives an empty one."""
@@ -78,10 +82,9 @@ class Translator:
         target_ids = self.target_tokenizer.encode(_tidied(targets))
         if len(source_ids) != len(target_ids):
             raise UserError(f"There are {len(source_ids):,} sources but {len(target_ids):,} targets.")
-        limit = max(MAX_SCORED_TOKENS, self.max_tokens)
         for number, pair in enumerate(zip(source_ids, target_ids, strict=True), 1):
-            if (tokens := max(map(len, pair))) > limit:
-                raise UserError(f"Line {number} has {tokens:,} tokens, and at most {limit:,} a side can be scored.")
+            if (tokens := max(map(len, pair))) > MAX_TOKENS:
+                raise UserError(f"Line {number} has {tokens:,} tokens, and the limit for scoring is {MAX_TOKENS:,}.")
         with _explaining_out_of_memory():
             return negative_log_likelihoods(self.model, source_ids, target_ids)
 

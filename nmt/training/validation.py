@@ -8,7 +8,7 @@ from torch.utils.tensorboard import SummaryWriter
 from nmt.data.corpus import EOS, Corpus, HeldOut, Tokenizer
 from nmt.data.text import one_line
 from nmt.inference import metrics
-from nmt.inference.translator import MAX_SCORED_TOKENS, MAX_TRANSLATED_TOKENS, Translator
+from nmt.inference.translator import MAX_TOKENS, Translator
 from nmt.model.nematus import Nematus
 from nmt.model.search import Ids, evaluating, negative_log_likelihoods, padded
 from nmt.training.attention_picture import attention_picture
@@ -35,10 +35,9 @@ class Evaluation:
 def evaluate(model: Nematus, corpus: Corpus, held_out: HeldOut, beam_size: int) -> Evaluation:
     """Leaves the model's mode and torch's random state as they were."""
     source, target = corpus.source.tokenizer, corpus.target.tokenizer
-    translator = Translator(model, source, target, max(MAX_TRANSLATED_TOKENS, corpus.source.longest))
-    translations = translator.translate(held_out.sources, beam_size)
-    sources = _encoded(source, held_out.sources, MAX_SCORED_TOKENS)
-    targets = _encoded(target, held_out.targets, MAX_SCORED_TOKENS)
+    translations = Translator(model, source, target, corpus.source.longest).translate(held_out.sources, beam_size)
+    sources = _encoded(source, held_out.sources, MAX_TOKENS)
+    targets = _encoded(target, held_out.targets, MAX_TOKENS)
     loss = sum(negative_log_likelihoods(model, sources, targets)) / sum(map(len, targets))
     return Evaluation(loss, *metrics.bleu(translations, held_out.targets), translations, held_out.targets)
 
