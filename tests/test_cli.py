@@ -56,6 +56,7 @@ def echo(*arguments):
         ("resume=nowhere", "nowhere does not exist"),
         ("resume=.", "not a run's folder"),
         ("-m precision=fp32,fp8", "not fp8"),
+        ("hydra.job.chdir=true", "hydra.job.chdir is not supported"),
         ("-m seed=range(3,3)", "no cells"),
         ("-m resume=a", "resume continues one run"),
         ("-m seed=interval(1,2)", "does not support"),

@@ -210,6 +210,18 @@ def test_compare(judge, new, code, verdict):
     assert found == code and verdict in text
 
 
+def test_compare_gives_each_kind_its_own_columns(judge):
+    records = [record(), benchmark(1.0)]
+    code, text = judge(records, records)
+    assert code == 0 and "0 of 2 pairs" in text and "optim" not in text
+
+
+def test_warnings_that_differ_only_in_numbers_are_given_once():
+    records = [record(batch_size=size, facts={"warnings": [f"Only {size} updates."]}) for size in (1, 2, 3)]
+    (note,) = training.sections(records)[-1].blocks
+    assert note == "batch_size=1 precision=fp32: Only 1 updates. Likewise every other cell with a rate."
+
+
 def test_compare_has_a_threshold_and_forgives_old_failures(judge):
     assert judge([record(100)], [record(90)], "threshold=0.85")[0] == 0
     assert judge([record(status="oom")], [record(status="oom")])[0] == 0

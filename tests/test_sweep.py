@@ -12,8 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 import stand_ins
-from stand_ins import BAD_CORPUS, CRASH, HANG, HOG, KILLED, NAN, PATIENT, REFUSED, UNSUITED, train
+from stand_ins import BAD_CORPUS, CRASH, HANG, HOG, KILLED, NAN, PATIENT, REFUSED, UNSUITED, exit_code, train
 
+from nmt.cli import measuring_command
 from nmt.config import TrainConfig
 from nmt.measure.record import Record
 from nmt.reporting import plots
@@ -219,6 +220,16 @@ def test_the_slurm_preset_submits_one_gpu_a_cell(tmp_path, monkeypatch, capsys):
     assert "2 of 2 cells did not finish" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_real_training_in_a_sweep(device):
+    tiny = "model.dim=16 model.dim_word=16 data.vocab_size=100 data.max_length=8 max_steps=8"
+    arguments = f"-m device={device} backend=reference precision=fp16_pure,fp32 hydra.sweep.dir=sweep {tiny}".split()
+    assert exit_code(measuring_command, "train", TrainConfig, "nmt.training.run:run", arguments) == 0
+    failed, healthy = (results()[f"precision={name}"] for name in ("fp16_pure", "fp32"))
+    assert (failed.status, healthy.status, healthy.device.partition(":")[0]) == ("nan", "ok", device)
+    assert failed.failure.module in Path("sweep/report.html").read_text()
+
+
 def test_a_real_tensorboard_lists_failed_cells_too():
     assert sweep(f"batch_size={KILLED},8,auto", "seed=3") == 1
 
@@ -242,6 +253,6 @@ def test_a_real_tensorboard_lists_failed_cells_too():
         "batch_size=auto": "ok",
     }
     metrics = {value["name"]["tag"]: value["value"] for value in rows["batch_size=8"]["metricValues"]}
-    assert metrics["result/sentences_per_s"] == 103
+    assert metrics["final/sentences_per_s"] == 103
     assert {column["name"]: column["type"] for column in columns}["batch_size"] == "DATA_TYPE_FLOAT64"
     assert {"config", "machine", "diagnosis"} <= set(texts[f"batch_size={KILLED}"]) and texts["summary"] == ["report"]

@@ -3,8 +3,9 @@
 model:
   dim_word: 64
 data:
-  vocab_size: 2000
-max_seconds: 4
+  vocab_size: 1000
+  max_length: 20
+max_seconds: 5
 
 hydra:
   mode: MULTIRUN
