@@ -21,7 +21,7 @@ from nmt.measure.device import is_emulated, select_device, select_precision
 from nmt.measure.machine import machine_facts
 from nmt.measure.memory import limit_memory, out_of_memory, peak_memory_bytes
 from nmt.measure.peaks import peaks
-from nmt.measure.record import Failure, Record, Status
+from nmt.measure.record import GB, Failure, Record, Status
 
 BENCHMARKS = {"gram": gram, "shapes": shapes, "crossover": crossover, "row_sparse": sparse_add}
 # Several times each format's rounding error. fp32's is tight enough to catch a product that ran in TF32.
@@ -30,7 +30,6 @@ FEWEST_CALLS = 2  # the warm-up and one that is timed
 TELLING_SHARE = 0.02  # of the budget: a shorter call may be all overhead or a stall, and rules out no larger one
 TRIVIAL_FLOPS_PER_S = 1e8  # anything manages this, so there is no need to measure its peak first
 NOISY = 1.25  # a mean this many times the fastest window
-GB = 2**30
 
 
 class _NoFigure(Exception):
