@@ -114,6 +114,13 @@ def test_workers_give_what_one_process_gives(config, tmp_path, monkeypatch, toke
     assert np.array_equal(together.target.offsets, alone.target.offsets)
 
 
+def test_a_dead_worker_is_an_error_and_not_a_wait(monkeypatch):
+    monkeypatch.setattr(workers, "PARALLEL_FROM_CHARACTERS", 0)
+    monkeypatch.setattr(workers, "_usable_cores", lambda: 2)
+    with pytest.raises(RuntimeError, match="worker process died"):
+        list(workers.map_chunks(os._exit, pairs.ParallelText((TSV,), "utf-8"), "Encoding"))
+
+
 STALLS_WHILE_ENCODING = """
 import sys
 from nmt.data import prepare, store, workers
@@ -125,11 +132,11 @@ prepare.prepare(prepare.DataConfig(tsv=sys.argv[1]))
 
 def test_a_killed_preparation_leaves_no_worker_and_no_harm(config, tmp_path):
     command = [sys.executable, "-c", STALLS_WHILE_ENCODING, config.tsv]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"encoding\n"
         assert psutil.Process(process.pid).children()
         process.kill()
-        process.communicate(timeout=60)  # the pipe closes when the last worker has gone
+        assert process.communicate(timeout=60) == (b"", b"")  # the pipes close when the last worker has gone
     assert [path.suffix for path in entries(tmp_path)] == [".partial"]
     config.max_length = 40
     assert len(prepare(config)) == 40

@@ -1,54 +1,67 @@
-"""One function applied to every chunk of a corpus, on all cores, in order and in bounded memory."""
+"""One function applied to every chunk of a corpus, on all cores, in order and in bounded memory.
+
+Each worker has one pipe and ends when it closes. The standard library's pools outlive a killed parent, and leak
+semaphores with a warning.
+"""
 
 import multiprocessing
 import os
 import signal
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from typing import Any, TypeVar
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection
+from typing import TypeVar
 
 from nmt.data.pairs import ParallelText, Rows
 
-MAX_WORKERS = 16  # bounds memory; one reader could not feed many more
+MAX_WORKERS = 16  # bounds memory, at about 70 MB each
 PARALLEL_FROM_CHARACTERS = 20_000_000  # less is done before workers would pay for their start
 
 Result = TypeVar("Result")
-_work: Callable[[Rows], Any]  # a worker's function, sent once because it holds the tokenizers
 
 
 def map_chunks(work: Callable[[Rows], Result], text: ParallelText, task: str) -> Iterator[Result]:
-    workers = min(_usable_cores(), MAX_WORKERS)
-    if workers == 1 or text.characters < PARALLEL_FROM_CHARACTERS:
+    count = min(_usable_cores(), MAX_WORKERS)
+    if count == 1 or text.characters < PARALLEL_FROM_CHARACTERS:
         yield from map(work, text.chunks(task))
         return
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start, (work,)) as pool:
-        pending: deque[Future[Result]] = deque()
-        for chunk in text.chunks(task):
-            pending.append(pool.submit(_run, chunk))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+    try:
+        with ExitStack() as workers:
+            idle = [workers.enter_context(_worker()) for _ in range(count)]
+            for pipe in idle:
+                pipe.send(work)
+            busy: deque[Connection] = deque()
+            for chunk in text.chunks(task):
+                finished = [] if idle else [busy[0].recv()]
+                busy.append(idle.pop() if idle else busy.popleft())
+                busy[-1].send(chunk)  # before handing the result on, so that the worker does not wait
+                yield from finished
+            yield from (pipe.recv() for pipe in busy)
+    except (EOFError, ConnectionError) as error:
+        raise RuntimeError(f"{task} failed because a worker process died.") from error
 
 
 def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _start(work: Callable[[Rows], Any]) -> None:
-    global _work
-    _work = work
+@contextmanager
+def _worker() -> Iterator[Connection]:
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=_serve, args=[theirs], daemon=True)
+    with theirs:
+        process.start()
+    try:
+        yield ours
+    finally:
+        ours.close()
+        process.join()
+
+
+def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    """A worker whose parent was killed would wait for its next chunk for ever."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _run(chunk: Rows) -> Any:
-    return _work(chunk)
+    with suppress(EOFError, OSError):
+        work = pipe.recv()
+        while True:
+            pipe.send(work(pipe.recv()))
