@@ -122,7 +122,8 @@ def test_a_dead_worker_is_an_error_and_not_a_wait(monkeypatch):
 
 
 STALLS_WHILE_ENCODING = """
-import sys
+import multiprocessing, sys
+multiprocessing.set_start_method("spawn")  # as in a run, where leaked semaphores are reported
 from nmt.data import prepare, store, workers
 workers.PARALLEL_FROM_CHARACTERS, workers._usable_cores = 0, lambda: 2
 store._SideWriter.add = lambda *_: (print("encoding", flush=True), sys.stdin.read())

@@ -1,8 +1,11 @@
 """Progress bars for preparation."""
 
 import sys
+import threading
 
 from tqdm import tqdm
+
+tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a stopped run would leak with a warning
 
 
 def progress(task: str, unit: str, total: int | None = None) -> tqdm:
