@@ -11,10 +11,11 @@ from nmt.cli import measuring_command
 from nmt.config import ModelConfig, TrainConfig
 from nmt.errors import CannotRunHere, UserError
 from nmt.measure import phase
+from nmt.measure.machine import machine_facts
 from nmt.measure.record import Failure, Record
 
 # batch_size chooses how a stand-in run ends.
-NAN, CRASH, KILLED, HANG, HOG, REFUSED, UNSUITED, PATIENT, SEGFAULT, BAD_CORPUS = range(101, 111)
+NAN, CRASH, KILLED, HANG, HOG, REFUSED, UNSUITED, PATIENT, BAD_CORPUS = range(101, 110)
 
 
 def record(rate=100.0, margin=0.01, status="ok", hardware="Card", dim=512, dim_word=256, facts=None, **settings):
@@ -30,10 +31,23 @@ def record(rate=100.0, margin=0.01, status="ok", hardware="Card", dim=512, dim_w
     return Record(status, asdict(config), {"device_name": hardware}, **fields | (facts or {}))
 
 
+def exit_code(command, *arguments):
+    try:
+        command(*arguments)
+    except SystemExit as stop:
+        return stop.code
+
+
+def train(*arguments):
+    return exit_code(measuring_command, "train", TrainConfig, "stand_ins:run", ["device=cpu", *map(str, arguments)])
+
+
 def run(config, folder):
+    from nmt.measure.device import select_device
+
     ending = config.batch_size
     phase.enter("loading data")
-    if ending == BAD_CORPUS or config.data.max_length == BAD_CORPUS:
+    if config.data.max_length == BAD_CORPUS:
         raise UserError("The corpus is misaligned.")
     phase.enter("warm-up")
     if ending == REFUSED:
@@ -42,8 +56,8 @@ def run(config, folder):
         raise CannotRunHere("This needs a GPU.")
     if ending == CRASH:
         raise RuntimeError("a bug")
-    if ending in (KILLED, SEGFAULT):
-        os.kill(os.getpid(), signal.SIGKILL if ending == KILLED else signal.SIGSEGV)
+    if ending == KILLED:
+        os.kill(os.getpid(), signal.SIGKILL)
     held = b"x" * 2**30 if ending == HOG else b""
     if ending in (HANG, HOG):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -62,7 +76,9 @@ def run(config, folder):
         (folder / "signals").write_text(" ".join(map(str, received)))
         status = "interrupted"
     result = record(status=status, rate=100.0 + config.seed, facts={"steps": os.getpid()})
-    result.config, result.batch_size, result.precision = asdict(config), config.batch_size, config.precision
+    result.machine = machine_facts(select_device(config.device))
+    result.config, result.precision = asdict(config), config.precision
+    result.batch_size = 64 if config.batch_size == "auto" else config.batch_size
     return result
 
 

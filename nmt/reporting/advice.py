@@ -18,7 +18,8 @@ def recommendations(cells: Sequence[Cell]) -> list[str]:
     advice = []
     for task in tasks:
         name = spell({key: task[0].settings.get(key) for key in context if _defines_task(key)})
-        advice.append(f"{name}: {_recommend(task)}" if name else _recommend(task))
+        text = f"for {name}, {_recommend(task)}" if name else _recommend(task)
+        advice.append(text[0].upper() + text[1:])
     if any(_left_out(cell) for cell in cells):
         advice.append(
             "Never recommended: emulated precisions, for which this processor has no arithmetic, and fp16_pure."
@@ -41,14 +42,14 @@ def _left_out(cell: Cell) -> bool:
 def _recommend(task: list[Cell]) -> str:
     rated = [(cell, rate) for cell in task if cell.is_stable and not _left_out(cell) and (rate := cell.rate)]
     if not rated:
-        return "No setting can be recommended."
+        return "no setting can be recommended."
     keys = [key for key in distinguishing(task) if not _defines_task(key)] or ["precision"]
 
     def name(cell: Cell) -> str:
         return spell({key: value for key in keys if (value := cell.settings.get(key)) is not None}) or "the default"
 
     (best, rate), *others = sorted(rated, key=lambda pair: -pair[1].value)
-    text = f"Fastest stable setting: {name(best)}, at {rate.value:{rate_format(rate.value)}} sentences/s."
+    text = f"the fastest stable setting is {name(best)}, at {rate.value:{rate_format(rate.value)}} sentences/s."
     if rivals := [name(cell) for cell, other in others if not _is_surely_faster(rate, other)]:
         more = f" and {len(rivals) - MOST_RIVALS_NAMED} more" if len(rivals) > MOST_RIVALS_NAMED else ""
         text += f" The intervals cannot separate it from {', '.join(rivals[:MOST_RIVALS_NAMED])}{more}."

@@ -21,14 +21,15 @@ from nmt.reporting.settings import flatten
 from nmt.reporting.summary import explain, one_line
 
 SUFFIX = ".result"
-METRICS = ("sentences_per_s", "peak_memory_bytes", "last_loss", "bleu", "seconds_to_target_bleu", "joules_per_sentence")
+# HParams opens with five hparams and five metrics, the first by the alphabet: hence `Outcome` and `final/`.
+METRICS = ("sentences_per_s", "peak_memory_bytes", "bleu", "seconds_to_target_bleu", "joules_per_sentence")
 
 
 def log_result(record: Record, folder: Path) -> None:
     """No experiment summary is written: TensorBoard would take every run's columns from it."""
     ended = api_pb2.STATUS_SUCCESS if record.status == "ok" else api_pb2.STATUS_FAILURE
     end = plugin_data_pb2.HParamsPluginData(session_end_info={"status": ended, "end_time_secs": time.time()})
-    figures = {name: getattr(record, name) for name in METRICS}
+    figures = {f"final/{name}": getattr(record, name) for name in METRICS}
     figures |= {f"seconds/{row['case']}": row["seconds"] for row in record.measurements}
     texts = {
         "config": _listing(flatten(record.config)),
@@ -39,10 +40,10 @@ def log_result(record: Record, folder: Path) -> None:
         facts = {key: value for key, value in vars(record.failure).items() if key not in ("message", "remedy")}
         texts["diagnosis"] = f"{escape_markdown(explain(record))}\n\n{_listing(facts)}"
     summaries = [
-        hparams_pb(_hparams(record), trial_id=_encodable(str(folder))),
+        hparams_pb(_hparams(record), trial_id=_encodable(f"{folder.name} in {folder.parent}")),
         Summary(value=[{"tag": metadata.SESSION_END_INFO_TAG, "metadata": metadata.create_summary_metadata(end)}]),
         *(text_pb(tag, _encodable(text)) for tag, text in texts.items()),
-        Summary(value=[{"tag": f"result/{key}", "simple_value": x} for key, x in figures.items() if x is not None]),
+        Summary(value=[{"tag": key, "simple_value": x} for key, x in figures.items() if x is not None]),
     ]
     _replace_events(folder, summaries, record.steps or 0)
 
@@ -60,6 +61,7 @@ def log_report(sections: Sequence[Section], charts: dict[str, Chart], folder: Pa
 def _hparams(record: Record) -> dict[str, Any]:
     """Each keeps one type in every run, or HParams could not sort and filter by it. Unset ones are left out."""
     values = {"status": record.status, "hardware": record.machine.get("device_name"), "ranks": record.ranks}
+    values["Outcome"] = f"{record.precision}: {record.status}"
     values |= flatten(record.config)
     if "batch_size" in values:
         values["batch_size"] = record.batch_size or (None if values["batch_size"] == "auto" else values["batch_size"])

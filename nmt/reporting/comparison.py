@@ -10,10 +10,11 @@ from nmt.measure.statistics import Estimate
 from nmt.reporting.cells import UNREAD, frozen, group, hardware_of, pool_records, tally
 from nmt.reporting.document import Column, Section, Table
 from nmt.reporting.estimates import pool, ratio
-from nmt.reporting.settings import heading, spell, varying
+from nmt.reporting.settings import flatten, heading, spell, varying
 
 REGRESSION, NEWLY_FAILING, NO_INTERVAL = "REGRESSION", "NEWLY FAILING", "no interval"
 MOST_NAMED = 10
+_BENCHMARK_SIZES = ("rows", "width", "data.name", "data.vocab_size")  # which a case's name leaves out
 
 
 @dataclass
@@ -27,8 +28,8 @@ class Entry:
     figure: Estimate | None  # sentences/s, or a benchmark's seconds
 
     @property
-    def is_ok(self) -> bool:
-        return set(self.statuses) == {"ok"}
+    def share_ok(self) -> float:
+        return self.statuses.count("ok") / len(self.statuses)
 
 
 @dataclass
@@ -45,11 +46,11 @@ class Pair:
         return ratio(old, new) if "case" in self.old.work else ratio(new, old)
 
     def verdict(self, threshold: float) -> str:
-        if not self.new.is_ok and (self.old.is_ok or (self.old.figure and not self.new.figure)):
+        if self.new.share_ok < self.old.share_ok:
             return NEWLY_FAILING
-        if not (speed := self.speed):
-            return "fixed" if self.new.is_ok and not self.old.is_ok else "failed in both"
-        if speed.interval is None:
+        if not self.old.share_ok:
+            return "fixed" if self.new.share_ok else "failed in both"
+        if not (speed := self.speed) or speed.interval is None:
             return NO_INTERVAL
         low, high = speed.interval
         if high < threshold:
@@ -60,7 +61,7 @@ class Pair:
 def compare(old_records: Sequence[Record], new_records: Sequence[Record], threshold: float) -> tuple[Section, bool]:
     """The table, and whether the new records pass."""
     old, new = _entries(old_records), _entries(new_records)
-    names = varying([entry.name for entry in old + new]) or ["precision"]
+    names = {kind: _telling_keys(same) for kind, same in group(old + new, lambda entry: entry.work["kind"]).items()}
     pairs = _pair(old, new)
     # A run that broke too early to say what it measured has no partner, and must not pass for that.
     broken = [entry for entry in new if {"error", "interrupted"} & set(entry.statuses)]
@@ -70,10 +71,12 @@ def compare(old_records: Sequence[Record], new_records: Sequence[Record], thresh
         cause = "several cells share each workload" if several else f"their workloads differ in {differing}"
         raise UserError(f"No old cell can be paired with a new one: {cause}.")
     verdicts = [pair.verdict(threshold) for pair in pairs]
-    section = Section("New against old", [_table(pairs, verdicts)])
+    section = Section("New against old")
+    for kind, same in group(pairs, lambda pair: pair.new.work["kind"]).items():
+        section.blocks += [f"{kind}, in {'sentences/s' if kind == 'train' else 'seconds'}:", _table(same, threshold)]
     for side, entries in (("old", old), ("new", new)):
         spelt = [
-            f"{spell({key: entry.name[key] for key in names if key in entry.name})} ({tally(entry.statuses)})"
+            f"{spell({key: entry.name.get(key) for key in names[entry.work['kind']]})} ({tally(entry.statuses)})"
             for entry in entries
         ]
         if spelt:
@@ -96,18 +99,21 @@ def _entries(records: Sequence[Record]) -> list[Entry]:
         work = {"kind": "train", "precision": cell.method["precision"]} | cell.workload
         means = {"hardware": cell.hardware} | cell.method
         entries.append(Entry(work, means, means | cell.settings, [run.status for run in cell.records], cell.rate))
-    rows = [
-        (record, row)
-        for record in records
-        if record.kind != "train"
-        for row in record.measurements or [{"case": "all", "status": record.status}]
-    ]
-    for (kind, precision, case, hardware), same in group(
-        rows, lambda pair: (pair[0].kind, pair[0].precision, pair[1]["case"], hardware_of(pair[0]))
-    ).items():
-        work, means = {"kind": kind, "precision": precision, "case": case}, {"hardware": hardware}
-        times = [Estimate(r["seconds"], r["seconds_ci95"]) for _, r in same if r["status"] == "ok" and r["seconds"]]
-        entries.append(Entry(work, means, work | means, [row["status"] for _, row in same], pool(times)))
+    return entries + _benchmark_entries([record for record in records if record.kind != "train"])
+
+
+def _benchmark_entries(records: Sequence[Record]) -> list[Entry]:
+    cases = []
+    for record in records:
+        sizes = {key: value for key, value in flatten(record.config).items() if key in _BENCHMARK_SIZES}
+        for row in record.measurements or [{"case": "all", "status": record.status}]:
+            work = {"kind": record.kind, "precision": record.precision, "case": row["case"]} | sizes
+            cases.append((work, hardware_of(record), row))
+    entries = []
+    for same in group(cases, lambda case: (frozen(case[0]), case[1])).values():
+        work, means, rows = same[0][0], {"hardware": same[0][1]}, [row for _, _, row in same]
+        times = [Estimate(row["seconds"], row["seconds_ci95"]) for row in rows if row["status"] == "ok"]
+        entries.append(Entry(work, means, work | means, [row["status"] for row in rows], pool(times)))
     return entries
 
 
@@ -136,23 +142,29 @@ def _unread(entry: Entry) -> bool:
     return str(entry.work.get("corpus")).startswith(UNREAD)
 
 
-def _table(pairs: list[Pair], verdicts: list[str]) -> Table:
-    keys = varying([pair.new.name for pair in pairs]) or ["precision"]
+def _telling_keys(entries: list[Entry]) -> list[str]:
+    return varying([entry.name for entry in entries]) or ["precision"]
+
+
+def _table(pairs: list[Pair], threshold: float) -> Table:
+    keys = _telling_keys([pair.new for pair in pairs])
     rows = []
-    for pair, verdict in zip(pairs, verdicts, strict=True):
+    for pair in pairs:
         old, new, speed = pair.old, pair.new, pair.speed
         changes = [f"{key}: {old.means.get(key)} → {new.means.get(key)}" for key in varying([old.means, new.means])]
         rows.append(
             [
                 *map(new.name.get, keys),
-                *(side.figure.value if side.is_ok and side.figure else tally(side.statuses) for side in (old, new)),
-                "seconds" if "case" in new.work else "sentences/s",
+                *(
+                    side.figure.value if side.share_ok == 1 and side.figure else tally(side.statuses)
+                    for side in (old, new)
+                ),
                 speed and speed.value,
                 speed and speed.interval,
-                verdict,
+                pair.verdict(threshold),
                 "; ".join(changes) or None,
             ]
         )
-    figures = [Column("Old", ".4g"), Column("New", ".4g"), Column("Unit"), Column("Speed", ".3f")]
+    figures = [Column("Old", ".4g"), Column("New", ".4g"), Column("Speed", ".3f")]
     verdict_columns = [Column("95% interval", ".3f"), Column("Verdict"), Column("Also changed")]
     return Table([*(Column(heading(key)) for key in keys), *figures, *verdict_columns], rows)

@@ -30,7 +30,7 @@ def overview(cells: Sequence[Cell], keys: Sequence[str]) -> list[Chart]:
     for middle, members in zip(middles, clusters.values(), strict=True):
         for y, cell in zip(middle + np.arange(len(members)) - (len(members) - 1) / 2, members, strict=True):
             rate, end = cell.rate, 0.0
-            text = [_precision(cell), rate and f"{rate.value:{rate_format(rate.value)}}"]
+            text = [_precision(cell), f"{rate.value:{rate_format(rate.value)}}" if rate else None]
             if rate:
                 below, above = _errors(rate)
                 panel.barh(y, rate.value, 0.85, xerr=[[below], [above]], color=_colour(cell), error_kw={"lw": 1})

@@ -19,7 +19,7 @@ _PAGE = """<!doctype html>
 <title>{{ title }}</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; margin: 2rem auto; padding: 0 1rem;
-       max-width: 76rem }
+       max-width: 82rem }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #d5dae1 }
 p { max-width: 56rem; overflow-wrap: anywhere }
 figure { margin: 1.5rem 0; overflow-x: auto }
@@ -95,7 +95,7 @@ def to_csv(rows: Sequence[dict[str, Any]]) -> str:
 
 def escape_markdown(text: str) -> str:
     """Entities, which every dialect reads alike. An underscore inside a word needs none."""
-    special = r"[&<>\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?![\d.])"
+    special = r"[&<>\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?![\d.])|(?:(?<=^\d)|(?<=^\d\d))[.)](?= )"
     return re.sub(special, lambda found: f"&#{ord(found[0])};", _printable(text).strip())
 
 
@@ -118,7 +118,7 @@ def _show(value: Any, spec: str) -> str:
 def _lay_out(table: Table) -> tuple[list[str], list[list[str]], list[str]]:
     """Titles, rows of text, and each column's side."""
     used = [index for index in range(len(table.columns)) if any(row[index] is not None for row in table.rows)]
-    numeric = [any(isinstance(row[i], int | float | list | tuple) for row in table.rows) for i in used]
+    numeric = [table.columns[i].format or any(isinstance(row[i], int | float) for row in table.rows) for i in used]
     return (
         [table.columns[index].title for index in used],
         [[_show(row[index], table.columns[index].format) for index in used] for row in table.rows],
@@ -131,4 +131,8 @@ def _tabulated(table: Table, style: str, escape: Callable[[str], str]) -> str:
     if not titles:
         return ""
     cells = [[escape(text) for text in row] for row in rows]
-    return tabulate(cells, [escape(title) for title in titles], style, disable_numparse=True, colalign=sides)
+    titles = [escape(title) for title in titles]
+    if style == "simple":  # a terminal is narrow, so a title folds to its column's width
+        widths = [max(6, *map(len, column)) for column in zip(*cells, strict=True)]
+        titles = [textwrap.fill(t, w, break_long_words=False) for t, w in zip(titles, widths, strict=True)]
+    return tabulate(cells, titles, style, disable_numparse=True, colalign=sides)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from nmt.files import atomic_write
-from nmt.measure.record import Record
+from nmt.measure.record import GB, Record
 from nmt.reporting import board, render, training
 from nmt.reporting.cells import frozen, group, hardware_of
 from nmt.reporting.document import Chart, Column, Section, Table
-from nmt.reporting.summary import GB, explain
+from nmt.reporting.summary import explain
 
 TITLE = "NMT throughput report"
 CHARTS = "charts"

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from nmt.measure.record import Record
-
-GB = 2**30
+from nmt.measure.record import GB, Record
 
 
 def explain(record: Record) -> str:
@@ -19,7 +17,7 @@ def share_of_peak(record: Record) -> float | None:
 
 
 def rate_format(rate: float) -> str:
-    return ",.0f" if rate >= 1000 else ".1f" if rate >= 10 else ".3g"
+    return ",.0f" if rate >= 1000 else ",.1f" if rate >= 10 else ".3g"
 
 
 def one_line(record: Record) -> str:
@@ -33,7 +31,7 @@ def one_line(record: Record) -> str:
 def summarize(record: Record) -> str:
     model, corpus, step_ms = record.config["model"], record.corpus or {}, record.step_ms or {}
     rank_rates = record.rank_sentences_per_s if record.ranks > 1 else None
-    lines = {
+    lines: dict[str, list[Any]] = {
         "Hardware": [
             _say("{}", record.machine.get("device_name")),
             _say("{} ranks", record.ranks if record.ranks > 1 else None),

@@ -1,31 +1,35 @@
 """The tables of a training report."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
-from nmt.measure.record import Record
+from nmt.config import TrainConfig
+from nmt.measure.record import GB, Record
 from nmt.reporting import plots
 from nmt.reporting.advice import recommendations
 from nmt.reporting.cells import Cell, distinguishing, group, pool_records
 from nmt.reporting.document import Column, Section, Table
 from nmt.reporting.published import CAVEAT, GPUS, published
-from nmt.reporting.settings import heading, spell
-from nmt.reporting.summary import GB, explain, share_of_peak
+from nmt.reporting.settings import flatten, heading, spell
+from nmt.reporting.summary import explain, rate_format, share_of_peak
 
 _MEANS = (
     *("source_tokens_per_s", "target_tokens_per_s", "padding_share", "model_tflops", "joules_per_sentence"),
     *("startup_s", "training_s", "communication_share", "last_loss", "valid_bleu", "bleu", "chrf"),
 )
-_RATE = Column("Sentences/s", ",.1f")
+_BY_RATES = "rate"  # stands for the format that suits a table's rates
+_RATE = Column("Sentences/s", _BY_RATES)
 _THROUGHPUT = {
     "shown_status": Column("Status"),
     "repeats": Column("Runs"),
     "sentences_per_s": _RATE,
-    "interval": Column("95% interval", ",.1f"),
-    "speedup_over_fp32": Column("× fp32", ".2f"),
+    "interval": Column("95% interval", _BY_RATES),
+    "speedup_over_fp32": Column("×fp32", ".2f"),
     "peak_memory_gb": Column("GB", ".2f"),
     "joules_per_sentence": Column("J/sent.", ".3g"),
-    **{f"published {gpu}": Column(f"{gpu} 2017") for gpu in GPUS},
+    **{f"published {gpu}": Column(f"{gpu} 2017", "s") for gpu in GPUS},
 }
 _QUALITY = {
     "sentences_per_s": _RATE,
@@ -33,8 +37,8 @@ _QUALITY = {
     "bleu_range": Column("Over seeds", ".1f"),
     "chrf": Column("chrF", ".1f"),
     "valid_bleu": Column("Valid. BLEU", ".1f"),
-    "time_to_target": Column("s to target BLEU", ",.1f"),
-    "training_s": Column("s training", ",.1f"),
+    "time_to_target": Column("To target BLEU (s)", ",.1f"),
+    "training_s": Column("Training (s)", ",.1f"),
 }
 _SCALING = {
     "sentences_per_s": _RATE,
@@ -49,7 +53,7 @@ _USE = {
     "model_tflops": Column("TFLOP/s", ".3g"),
     "share_of_peak": Column("Share of matmul peak", ".1%"),
     "last_loss": Column("Last loss", ".2f"),
-    "startup_s": Column("Start-up s", ".1f"),
+    "startup_s": Column("Start-up (s)", ".1f"),
 }
 
 
@@ -128,26 +132,30 @@ def _shown(cell: Cell, cells: Sequence[Cell]) -> dict[str, Any]:
 def _sections(hardware: str, cells: list[Cell]) -> list[Section]:
     keys = [key for key in distinguishing(cells) if key != "precision"] + ["precision"]
     rows = [(cell, _shown(cell, cells)) for cell in cells]
+    spec = rate_format(min((rate.value for cell in cells if (rate := cell.rate)), default=0))
 
     def table(columns: dict[str, Column], caption: str, given: Sequence[str] = ()) -> Table:
         """Of the cells that have any of the `given` figures, or of all."""
         chosen = [(cell, row) for cell, row in rows if not given or any(row[name] is not None for name in given)]
         body = [[*map(cell.settings.get, keys), *map(row.get, columns)] for cell, row in chosen]
-        return Table([*(Column(heading(key)) for key in keys), *columns.values()], body, caption)
+        figures = [Column(each.title, spec) if each.format == _BY_RATES else each for each in columns.values()]
+        return Table([*(Column(heading(key)) for key in keys), *figures], body, caption)
 
     def name(cell: Cell) -> str:
         return spell({key: cell.settings.get(key) for key in keys})
 
-    headline = ("corpus", "model.dim_word", "model.dim", "batch_size", "batch_tokens", "memory_limit_gb")
-    shared = {key: value for key in headline if key not in keys and (value := cells[0].settings.get(key)) is not None}
+    usual = flatten(asdict(TrainConfig())) | {"ranks": 1} | dict.fromkeys(("model.dim_word", "model.dim", "batch_size"))
+    shared = {key: x for key, x in cells[0].settings.items() if key not in keys and x not in (None, usual.get(key))}
     throughput = Section(f"Throughput on {hardware}", [f"All cells: {spell(shared)}"] if shared else [])
-    throughput.blocks.append(table(_THROUGHPUT, "GB is peak memory, and J/sent. the device's energy for a sentence."))
+    energy = " J/sent. is the device's energy for a sentence." * any(row["joules_per_sentence"] for _, row in rows)
+    throughput.blocks.append(table(_THROUGHPUT, f"GB is peak memory.{energy}"))
     if any(row[f"published {gpu}"] for _, row in rows for gpu in GPUS):
         throughput.blocks.append(CAVEAT)
     throughput.blocks += plots.overview(cells, keys)
     found = [throughput, Section("What to train with", [*recommendations(cells)])]
 
-    failures = [f"{name(cell)}: {row['status']}. {row['failure']}" for cell, row in rows if row["failure"]]
+    causes = group([pair for pair in rows if pair[1]["failure"]], lambda pair: "{status}. {failure}".format(**pair[1]))
+    failures = [f"{'; '.join(name(cell) for cell, _ in same)}: {cause}" for cause, same in causes.items()]
     found.append(Section("Failed cells", [*failures]))
     signatures = dict.fromkeys(run.bleu_signature for cell in cells for run in cell.good if run.bleu_signature)
     quality = table(_QUALITY, " ".join(["Means over seeds.", *signatures]), given=("bleu", "valid_bleu"))
@@ -160,14 +168,20 @@ def _sections(hardware: str, cells: list[Cell]) -> list[Section]:
     found.append(Section("Batch size and hidden size", [*plots.trends(cells)], in_terminal=False))
     use = table(_USE, "The peak is this device's measured matmul rate at that precision.", given=("sentences_per_s",))
     found.append(Section("Use of the hardware", [use, *plots.roofline(cells)] if use.rows else [], in_terminal=False))
-    found.append(Section("Notes", [*_notes(cells, [name(cell) for cell in cells])], in_terminal=False))
+    found.append(Section("Notes", [*_notes(cells, [name(cell) for cell in cells])]))
     return [section for section in found if section.blocks]
 
 
 def _notes(cells: list[Cell], names: list[str]) -> list[str]:
+    """Warnings that differ only in their numbers are given once."""
     said = [(text, name) for cell, name in zip(cells, names, strict=True) for run in cell.good for text in run.warnings]
     notes = []
-    for text, pairs in group(dict.fromkeys(said), lambda pair: pair[0]).items():
-        about_all = len(pairs) == sum(bool(cell.good) for cell in cells)
-        notes.append(text if about_all else f"{'; '.join(name for _, name in pairs)}: {text}")
+    for alike in group(said, lambda pair: re.sub(r"\d[\d,.]*", "", pair[0])).values():
+        text, (first, *others) = alike[0][0], dict.fromkeys(name for _, name in alike)
+        about_all = 1 + len(others) == sum(bool(cell.good) for cell in cells)
+        if about_all and all(other == text for other, _ in alike):
+            notes.append(text)
+        else:
+            rest = "every other cell with a rate" if about_all else "; ".join(others)
+            notes.append(f"{first}: {text}" + (f" Likewise {rest}." if others else ""))
     return notes

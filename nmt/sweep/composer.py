@@ -3,19 +3,20 @@
 import difflib
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import yaml
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from hydra.version import setbase
 from omegaconf import DictConfig, OmegaConf
@@ -45,7 +46,7 @@ class Composer:
         if config_dir:
             if not Path(config_dir).is_dir():
                 raise UserError(f"--config-dir {config_dir} is not a folder.")
-            search_path.append("command-line", f"file://{Path(config_dir).resolve()}")
+            search_path.prepend("command-line", f"file://{Path(config_dir).resolve()}", SearchPathQuery("schema"))
         setbase("1.3")
         GlobalHydra.instance().clear()
         self.hydra = Hydra.create_main_hydra2(name, search_path)
@@ -73,19 +74,30 @@ class Composer:
                 key = bare
             elif not re.match(r"~|hydra[./]", bare) and bare not in self.loader.list_groups(""):
                 raise self._unknown(bare)
-            try:
-                overrides.append(self.parser.parse_overrides([key + equals + value])[0])
-            except (OverrideParseException, HydraException):
-                # Hydra's grammar wants quotes around accents, brackets and = signs, all common in file names.
-                is_list = value.startswith("[") and value.endswith("]")
-                quoted = (
-                    f"[{_quoted(value[1:-1].split(','))}]"
-                    if is_list
-                    else _quoted(value.split(",") if sweep else [value])
-                )
-                with self._explained():
-                    overrides.append(self.parser.parse_overrides([f"{key}={quoted}"])[0])
+            with self._explained():
+                overrides.append(self._parse_one(key + equals, value, sweep))
         return overrides
+
+    def _parse_one(self, prefix: str, value: str, sweep: bool) -> Override:
+        """Hydra wants quotes around accents, brackets, = signs and names such as 1.50, all common in file names."""
+        is_text = self._is_text(prefix.removesuffix("="))
+        with suppress(HydraException):
+            (override,) = self.parser.parse_overrides([prefix + value])
+            if not is_text or override.is_sweep_override() or isinstance(override.value(), str | None):
+                return override
+        if not is_text and value.startswith("[") and value.endswith("]"):
+            value = f"[{_quoted(value[1:-1].split(','))}]"
+        else:
+            value = _quoted(value.split(",") if sweep else [value])
+        return self.parser.parse_overrides([prefix + value])[0]
+
+    def _is_text(self, key: str) -> bool:
+        if key not in self.keys:
+            return key in ("hydra.run.dir", "hydra.sweep.dir")
+        kind: Any = self.schema
+        for name in key.split("."):
+            kind = get_type_hints(kind)[name]
+        return kind in (str, str | None)
 
     def refuse_lists(self, overrides: list[Override], advice: str) -> None:
         for override in overrides:

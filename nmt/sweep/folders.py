@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from nmt.config import RunConfig, TrainConfig
+from nmt.config import RunConfig
 from nmt.errors import UserError
 from nmt.files import atomic_write
 from nmt.measure import record
@@ -83,22 +83,24 @@ def set_aside(folder: Path, sweep_folder: Path) -> None:
     folder.rename(unused(sweep_folder / REPLACED / folder.name))
 
 
-def identity(config: RunConfig, digests: dict[Path, str] | None = None) -> dict[str, Any]:
-    """All that decides a cell's result: its settings and, given `digests` to remember them in, its input files."""
-    inputs = {}
-    if digests is not None and isinstance(config, TrainConfig):
-        for key in config.data.path_keys:
-            if path := config.data.path(key):
-                inputs[key] = digests[path] = digests.get(path) or _digest(path)
-    return {"schema": SETTINGS_SCHEMA, "config": asdict(config), "inputs": inputs}
+def identity(config: RunConfig) -> dict[str, Any]:
+    """All that decides a cell's result: its settings and the contents of its input files."""
+    data = getattr(config, "data", None)
+    inputs = {key: _digest(path) for key in data.path_keys if (path := data.path(key))} if data else {}
+    return stored_form(config) | {"inputs": inputs}
+
+
+def stored_form(config: RunConfig) -> dict[str, Any]:
+    return {"schema": SETTINGS_SCHEMA, "config": asdict(config)}
 
 
 def _digest(path: Path) -> str:
-    if path.is_dir():
-        parts = [f"{child.name} {_digest(child)}" for child in sorted(path.glob("[!.]*")) if child.exists()]
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    from nmt.data.cache import content_digest
+
+    if not path.is_dir():
+        return content_digest(path)
+    parts = [f"{child.name} {_digest(child)}" for child in sorted(path.glob("[!.]*")) if child.exists()]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
 def save_settings(folder: Path, settings: dict[str, Any]) -> None:

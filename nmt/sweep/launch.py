@@ -12,15 +12,15 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from nmt.config import TrainConfig
 from nmt.errors import UserError
 from nmt.sweep import folders
 from nmt.sweep.composer import Composer
 from nmt.sweep.grid import Cell, run_cell, run_sweep
 from nmt.sweep.single import run_alone
-from nmt.sweep.supervisor import Job, is_first_rank, ranks
+from nmt.sweep.supervisor import Job
+from nmt.sweep.torchrun import is_first_rank, ranks
 
 
 def launch(composer: Composer, function: str, overrides: list[Override], multirun: bool) -> int:
@@ -60,21 +60,23 @@ def _sweep(composer: Composer, function: str, overrides: list[Override], compose
     )
     folder = composer.folder(composed, "hydra.sweep.dir") or folders.make_dated(name)
     cells: list[Cell] = []
-    digests: dict[Path, str] = {}
     for number, (cell, each, config) in enumerate(zip(grid, cells_composed, configs, strict=True)):
         own = [setting for setting in typed[number] if setting not in shared]
         each.hydra.job.num = each.hydra.job.id = number
         subfolder = composer.folder(each, "hydra.sweep.subdir") or folders.name_from(own)
         job = Job(function, _kind(composer, config), config, folder / subfolder)
         label = " ".join(f"{key}={value}" for key, value in own)
-        cells.append(Cell(job, label, folders.identity(config, digests), [str(each.input_line) for each in cell]))
+        cells.append(Cell(job, label, folders.identity(config), [str(each.input_line) for each in cell]))
     is_local = composed.hydra.launcher._target_.endswith(".BasicLauncher")
     return run_sweep(cells, folder, None if is_local else partial(_hand_to_launcher, composer, composed, folder))
 
 
 def _checked(composer: Composer, composed: DictConfig) -> Any:
+    for key in ("hydra.job.chdir", "hydra.job.env_set", "hydra.callbacks"):
+        if OmegaConf.select(composed, key):
+            raise UserError(f"{key} is not supported, because runs start outside Hydra's own job runner.")
     config = composer.settings(composed)
-    if isinstance(config, TrainConfig):
+    if hasattr(config, "data"):
         config.data.make_paths_absolute()
     return config
 

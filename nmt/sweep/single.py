@@ -8,7 +8,8 @@ from itertools import count
 from nmt.errors import UserError
 from nmt.measure.record import FILE_NAME, Record
 from nmt.sweep import folders
-from nmt.sweep.supervisor import Job, Supervisor, is_first_rank
+from nmt.sweep.supervisor import Job, Supervisor
+from nmt.sweep.torchrun import is_first_rank
 
 ERROR_FILE = "error.log"
 INTERRUPTED = 128 + signal.SIGINT
@@ -16,7 +17,12 @@ INTERRUPTED = 128 + signal.SIGINT
 
 def supervisor_for(job: Job) -> Supervisor:
     """It keeps result.json true at every moment, so that no kill leaves a run without a record."""
-    return Supervisor(job, on_progress=lambda record: record.save(job.folder))
+
+    def save(record: Record) -> None:
+        with suppress(OSError):  # a disk that is full for a moment must not end the run
+            record.save(job.folder)
+
+    return Supervisor(job, on_progress=save)
 
 
 def file_result(supervisor: Supervisor, record: Record) -> None:
@@ -65,7 +71,7 @@ def _run_or_leave_no_trace(job: Job) -> Record:
     earlier_settings = folders.load_settings(folder) if settings.exists() else None
     if result.exists():
         shutil.copy2(result, earlier_result)
-    folders.save_settings(folder, folders.identity(job.config))
+    folders.save_settings(folder, folders.stored_form(job.config))
     before = {*folder.iterdir(), result}
     try:
         record = supervisor.run()

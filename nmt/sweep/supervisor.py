@@ -22,10 +22,10 @@ from nmt.config import RunConfig, TrainConfig
 from nmt.errors import UserError
 from nmt.measure import phase
 from nmt.measure.machine import host_facts
-from nmt.measure.record import Failure, Record, Status
+from nmt.measure.record import GB, Failure, Record, Status
+from nmt.sweep.torchrun import is_first_rank, ranks, tell_other_ranks
 from nmt.sweep.worker import STOP_SIGNALS, Crash, Started, work
 
-GB = 2**30
 POLL_S = 0.25
 MEMORY_POLL_S = 0.02
 GRACE_S = 20.0  # to save and exit; torchrun kills its ranks after 30 s
@@ -42,17 +42,11 @@ class Job:
     folder: Path
 
 
-def ranks() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
-
-
-def is_first_rank() -> bool:
-    return ranks() == 1 or os.environ["RANK"] == "0"
-
-
 def hang_limit(config: RunConfig) -> float | None:
-    """The default time limit. Only a run that is bounded by time can be known to be overdue."""
-    if isinstance(config, TrainConfig) and (config.is_short_benchmark or config.max_seconds):
+    """The default limit on one phase. Only a run that is bounded by time can be known to be overdue."""
+    if not isinstance(config, TrainConfig):  # a hardware benchmark, in which each case is a phase
+        return HANG_ALLOWANCE_S + 4 * (getattr(config, "cell_seconds", None) or 0)
+    if config.is_short_benchmark or config.max_seconds:
         return HANG_ALLOWANCE_S + 2 * (config.max_seconds or 0)
     return None
 
@@ -90,6 +84,7 @@ class Supervisor:
             self._report_progress()
             with _signals_blocked(), outbox:
                 process.start()
+            self._began = self._phase_began = time.monotonic()
             try:
                 self._watch(process, inbox)
             finally:
@@ -131,42 +126,46 @@ class Supervisor:
         self.on_progress(self.failed("error", message))
 
     def _watch(self, process: BaseProcess, inbox: Connection) -> None:
-        config = self.job.config
-        limit = config.timeout_seconds or hang_limit(config)
-        elapsed, last, passed_on = 0.0, time.monotonic(), False
+        """Returns when the process has ended, or is to be killed."""
+        passed_on = False
         while True:
-            caps_memory = config.memory_limit_gb is not None and self.device == "cpu"
+            caps_memory = self.job.config.memory_limit_gb is not None and self.device == "cpu"
             wait([process.sentinel] + ([] if inbox.closed else [inbox]), MEMORY_POLL_S if caps_memory else POLL_S)
             ended = not process.is_alive()
             self._receive(inbox)
-            now = time.monotonic()
-            if ended or now > self._kill_at:
+            if ended or time.monotonic() > self._kill_at or self._is_asked_twice():
                 return
-            if config.timeout_seconds or self.phase not in UNBOUNDED_PHASES:
-                elapsed += now - last
-            last = now
             self._oom_kills.append(_kernel_oom_kills())
-            with suppress(psutil.Error):
-                if resident := psutil.Process(process.pid).memory_info().rss:  # zero while it is being torn down
-                    self.resident_bytes = resident
-            if self._outcome is not None:
+            with suppress(psutil.Error):  # it is zero while the process is being torn down
+                self.resident_bytes = psutil.Process(process.pid).memory_info().rss or self.resident_bytes
+            if self._outcome or self._verdict:
                 continue
-            if caps_memory and (verdict := self._over_memory_limit(self.resident_bytes)):
+            if verdict := self._over_memory_limit(self.resident_bytes):
                 self._verdict = verdict
+                if not is_first_rank():
+                    self._ask_to_stop(process, signal.SIGSTOP, 0)  # the others wait for it meanwhile
+                    tell_other_ranks(verdict)
                 return
-            if limit and elapsed > limit and not self._verdict:
+            if limit := self._time_limit_passed():
                 message = f"The run hung or was too slow: it passed its time limit of {limit:g} s during {self.phase}."
                 self._verdict = self.failed("error", message, "If it needs longer, raise timeout_seconds.")
                 self._ask_to_stop(process, signal.SIGTERM, min(GRACE_S, limit))
-            if self.signals and not passed_on:
+            elif self.signals and not passed_on:
                 passed_on = True
                 number = signal.SIGINT if self.signals[0][0] == signal.SIGINT else signal.SIGTERM
                 self._ask_to_stop(process, number, GRACE_S if ranks() > 1 else float("inf"))
                 if number == signal.SIGINT and is_first_rank():
                     print("\nStopping. Press Ctrl-C again to stop without saving.", file=sys.stderr)
-            # One keypress can arrive twice, through a wrapper and through the terminal.
-            if any(number == signal.SIGINT and when > self.signals[0][1] + 1 for number, when in self.signals):
-                return
+
+    def _is_asked_twice(self) -> bool:
+        """One keypress can arrive twice within a moment, through a wrapper and through the terminal."""
+        return any(number == signal.SIGINT and when > self.signals[0][1] + 1 for number, when in self.signals)
+
+    def _time_limit_passed(self) -> float | None:
+        limit, since = self.job.config.timeout_seconds, self._began
+        if limit is None and self.phase not in UNBOUNDED_PHASES:
+            limit, since = hang_limit(self.job.config), self._phase_began
+        return limit if limit and time.monotonic() - since > limit else None
 
     def _ask_to_stop(self, process: BaseProcess, number: int, grace_s: float) -> None:
         assert process.pid is not None
@@ -182,7 +181,7 @@ class Supervisor:
                 inbox.close()
                 return
             if isinstance(message, str):
-                self.phase = message
+                self.phase, self._phase_began = message, time.monotonic()
                 self._report_progress()
             elif isinstance(message, Started):
                 self.device, self.machine = message.device, message.machine
@@ -208,7 +207,7 @@ class Supervisor:
             return spiked or outcome
         if isinstance(outcome, Crash):
             self.traceback = outcome.traceback
-            return self.failed("error", f"The run crashed during {self.phase}. {outcome.summary}")
+            return self.failed("error", f"The run crashed during {self.phase}: {outcome.summary.rstrip('.')}.")
         if self.signals and ranks() > 1 and self.signals[0][0] != signal.SIGINT:
             return self.failed("error", f"Another rank died, or the job was cancelled, during {self.phase}.")
         if self.signals:
@@ -219,7 +218,7 @@ class Supervisor:
         if exit_code == -signal.SIGKILL and _kernel_oom_kills() > self._oom_kills[0]:
             message = f"Out of memory during {self.phase}: the kernel killed the run at {held / GB:.2f} GB resident."
             return self.failed("oom", message, "Use a smaller batch or model.", held_bytes=held)
-        name = signal.Signals(-exit_code).name
+        name = {number.value: number.name for number in signal.Signals}.get(-exit_code, f"signal {-exit_code}")
         return self.failed("error", f"The process was killed by {name} during {self.phase}.", held_bytes=held)
 
 

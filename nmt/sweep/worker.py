@@ -55,8 +55,11 @@ def work(function: str, config: RunConfig, folder: Path, environment: dict[str, 
         parent.send(record)
     except UserError as error:
         parent.send(error)
+    except KeyboardInterrupt:  # the parent knows that it asked for this
+        pass
     except Exception as error:
-        parent.send(Crash(f"{type(error).__name__}: {str(error).strip()}", traceback.format_exc()))
+        first_line = str(error).strip().partition("\n")[0]
+        parent.send(Crash(f"{type(error).__name__}: {first_line}", traceback.format_exc()))
 
 
 def _die_with_parent() -> None:

@@ -1,0 +1,28 @@
+"""This process's place among the ranks that torchrun started. Each rank has a supervisor of its own."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, replace
+from datetime import timedelta
+
+from nmt.measure.record import Record
+
+
+def ranks() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
+def is_first_rank() -> bool:
+    return ranks() == 1 or os.environ["RANK"] == "0"
+
+
+def tell_other_ranks(record: Record) -> None:
+    """Leave word, as `Team.leave_word` would, for a rank that is about to be killed for its memory."""
+    import torch.distributed as dist
+
+    assert record.failure is not None
+    failure = replace(record.failure, message=f"Rank {os.environ['RANK']}: {record.failure.message}")
+    with suppress(dist.DistError):  # the job is over already
+        store, _, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=10)))
+        store.set("word", json.dumps(asdict(failure)))
