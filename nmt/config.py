@@ -53,14 +53,14 @@ class RunConfig:
     """What training and the hardware benchmarks have in common."""
 
     device: str | None = None
-    precision: str = "fp32"
+    precision: str = "fp32"  # auto is fp16 on a GPU and fp32 on a CPU
     seed: int = 1
     memory_limit_gb: float | None = None
     timeout_seconds: float | None = None  # a sweep's cell is killed after this long
 
     def validate(self) -> None:
         require_device(self.device)
-        require_choice(self, "precision", PRECISIONS)
+        require_choice(self, "precision", (*PRECISIONS, "auto"))
         require_positive(self, "memory_limit_gb", "timeout_seconds")
         require_range(self, 0, 2**31, "seed")
 

@@ -9,7 +9,6 @@ from updates import CPU, INTERPRETED, assert_close, full, gradients, random_batc
 
 from nmt.config import ModelConfig, OptimConfig
 from nmt.data.batches import Batch, Words
-from nmt.kernels.layout import Control
 from nmt.measure.device import PRECISIONS
 from nmt.model.nematus import Nematus
 from nmt.model.original import state_dict_from_original
@@ -56,48 +55,89 @@ def test_gradients_with_every_option_and_filler_rows(backend):
     check_gradients(backend, "fp64", full(4, 19, 3), (9, 130), sentences=2, dim=65, dim_word=5, **settings)
 
 
-@on_the_cpu
+@pytest.mark.parametrize("backend", [EXPLICIT, FUSED if torch.cuda.is_available() else INTERPRETED])
 def test_dropout_gradient_is_the_slope_of_its_cost(backend):
     shape, vocabularies = full(2, 3, 3), (9, 11)
-    tested = updater(backend, "fp64", [shape], vocabularies, dim=6, dim_word=5, dropout=0.3)
+    tested = updater(
+        backend, "fp64", [shape], vocabularies, CUDA if backend.graphs else CPU, dim=6, dim_word=5, dropout=0.3
+    )
     batch = random_batch(np.random.default_rng(0), shape, vocabularies)
     cost = gradients(tested, batch)["cost"]
     direction = torch.randn(len(tested.weights.master), dtype=torch.float64, generator=torch.manual_seed(0))
+    direction = direction.to(tested.device)
     direction *= tested.weights.master != 0
     slope = tested.weights.gradient @ direction * batch.sentences
     tested.weights.master += 1e-8 * direction
     assert (gradients(tested, batch)["cost"] - cost) / 1e-8 == pytest.approx(slope.item(), rel=1e-5)
 
 
-@pytest.mark.parametrize("backend", [REFERENCE, EXPLICIT, pytest.param(INTERPRETED, marks=interpreter)])
-def test_three_updates_follow_the_original_nematus(backend):
+@on_the_cpu
+def test_cost_and_gradients_match_the_original_nematus(backend):
     oracle = np.load(Path(__file__).parent / "oracle" / "small.npz")
 
-    def batch(name):
-        sides = []
-        for side in ("source", "target"):
-            ids, lengths = oracle[f"{name}/{side}"], oracle[f"{name}/{side}_length"]
-            sides.append(Words(ids[np.arange(ids.shape[1]) < lengths[:, None]], lengths))
-        return Batch(*sides, full(5, 10, 10), 5, 0)
+    def words(side):
+        ids, lengths = oracle[f"batch0/{side}"], oracle[f"batch0/{side}_length"]
+        return Words(ids[np.arange(ids.shape[1]) < lengths[:, None]], lengths)
 
-    def weights(prefix):
+    def tensors(prefix):
         return state_dict_from_original({k.removeprefix(prefix): oracle[k] for k in oracle if k.startswith(prefix)})
 
-    model = Nematus(ModelConfig(dim_word=12, dim=16), 37, 41).double()
-    model.load_state_dict(weights("param/"))
-    tested = Updater(model, OptimConfig(), backend, CPU, PRECISIONS["fp64"], [full(5, 10, 10)])
-    tested.optimizer.control[Control.EPS] = 1e-8 / (1 - 0.999) ** 0.5  # Nematus's eps, in torch's terms
-    tested.update([tested.passes.pack(batch("batch0"))], 1e-2)
-    assert tested.optimizer.log[0, 0] / 5 == pytest.approx(oracle["costs_during_training"][0], rel=1e-10)
+    model, shape = Nematus(ModelConfig(dim_word=12, dim=16), 37, 41).double(), full(5, 10, 10)
+    model.load_state_dict(tensors("param/"))
+    tested = Updater(model, OptimConfig(), backend, CPU, PRECISIONS["fp64"], [shape])
+    expected = tensors("grad/") | {"cost": torch.tensor(oracle["cost"].sum())}
+    expected["decoder.readout.previous.bias"] /= 3  # the mapping adds up three biases, each with this gradient
+    assert_close(gradients(tested, Batch(words("source"), words("target"), shape, 5, 0)), expected, 1e-10)
+
+
+@interpreter
+@pytest.mark.parametrize("rows", [40, 130])
+def test_encoder_steps_in_an_h100s_tiles(monkeypatch, rows):
+    """Several tiles of rows, one of them idle, and a depth that is cut into parts."""
+    from nmt.kernels.fused import tiles
+
+    monkeypatch.setattr(tiles, "card", lambda: tiles.Card(132, 227 * 1024, False))
+    shape, units = full(rows, 2, 1), 192
+    assert tiles.step("backward", 2, rows, units, 3 * units, torch.half).parts > 1
+    lengths = np.where(np.arange(rows) < 30, 2, 1)
+    batch = Batch(Words(np.arange(lengths.sum()) % 9, lengths), Words(0 * lengths, 0 * lengths + 1), shape, rows, 0)
+    results = []
+    for backend in (INTERPRETED, EXPLICIT):
+        passes = updater(backend, "fp16", [shape], (9, 11), dim=units, dim_word=5).passes
+        passes.space.receive(passes.space.pack(batch))
+        for buffer in (passes.encoder.from_input, passes.encoder.d_annotations):
+            buffer.normal_(generator=torch.manual_seed(0))
+        passes.encoder.read(rows, 2)
+        passes.encoder.read_backward(rows, 2)
+        results.append({name: getattr(passes.encoder, name).float() for name in ("annotations", "d_input", "d_state")})
+    assert_close(*results, 1e-3)
+
+
+def test_dropout_keeps_the_mean_and_differs_by_site_and_seed():
+    for backend in (EXPLICIT, FUSED):
+        device = CUDA if torch.cuda.is_available() else CPU
+
+        def dropped(seed, site, ops=backend.ops, device=device):
+            x = torch.ones(100, 64, device=device)
+            ops.dropout_(x, 0.25, torch.tensor(seed, dtype=torch.int32, device=device), site)
+            return x
+
+        assert dropped(1, 0).unique().tolist() == pytest.approx([0, 4 / 3])
+        assert dropped(1, 0).mean().item() == pytest.approx(1, abs=0.03)
+        assert torch.equal(dropped(1, 0), dropped(1, 0))
+        for other in (dropped(2, 0), dropped(1, 1)):
+            assert (other == dropped(1, 0)).float().mean().item() == pytest.approx(0.625, abs=0.03)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", TOLERANCES)
-def test_gradients_on_a_gpu(precision):
-    check_gradients(FUSED, precision, full(37, 71, 12), (1003, 33_001), CUDA, sentences=35, dim=300, dim_word=100)
+@pytest.mark.parametrize("rows", [37, 259])
+def test_gradients_on_a_gpu(precision, rows):
+    settings = {"dim": 300, "dim_word": 100, "optim": OptimConfig(label_smoothing=0.1)}
+    check_gradients(FUSED, precision, full(rows, 71, 12), (1003, 33_001), CUDA, sentences=rows - 2, **settings)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("rows", "dim"), [(1, 64), (40, 512), (256, 512), (80, 1024), (256, 1024)])
+@pytest.mark.parametrize(("rows", "dim"), [(1, 64), (40, 512), (256, 512), (80, 1024), (256, 1024), (700, 1000)])
 def test_gradients_in_each_tiling(rows, dim):
     check_gradients(FUSED, "fp16", full(rows, 50, 9), (500, 30_000), CUDA, dim=dim, dim_word=dim // 2)

@@ -59,4 +59,5 @@ def relative_errors(got, expected):
 
 def assert_close(got, expected, tolerance):
     errors = relative_errors(got, expected)
-    assert not {name: error for name, error in errors.items() if not error < tolerance}
+    too_large = {name: error for name, error in errors.items() if not error < tolerance}
+    assert not too_large, too_large

@@ -51,7 +51,9 @@ class Control(IntEnum):
     FAILED = 10  # once set, weights and state stay as they were, for the diagnosis
     # This update's verdict
     APPLY = 11
-    GRADIENT_DIVISOR = 12  # unscales and clips
+    GRADIENT_FACTOR = 12  # unscales and clips
+    STEP_SIZE = 13  # the learning rate, with the mean's bias correction
+    VARIANCE_CORRECTION = 14  # the factor on its root
 
 
 class Outcome(IntEnum):

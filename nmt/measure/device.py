@@ -45,6 +45,8 @@ def select_device(name: str | None) -> torch.device:
 
 def select_precision(name: str, device: torch.device) -> Precision:
     """Set torch's process-wide switches so that the name is true: TF32 is on for tf32 alone."""
+    if name == "auto":
+        name = "fp16" if device.type == "cuda" else "fp32"
     if name == "tf32" and device.type == "cpu":
         raise CannotRunHere("precision=tf32 needs an NVIDIA GPU. Use fp32 on a CPU.")
     if name in ("tf32", "bf16") and device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):

@@ -46,7 +46,7 @@ def machine_facts(device: "torch.device") -> dict[str, Any]:
 
     facts = host_facts() | {"threads": torch.get_num_threads()}
     if device.type == "cpu":
-        return facts | {"device_name": f"{facts['cpu']} ({facts['threads']} threads)"}
+        return facts | {"device_name": f"{facts['cpu']} ({facts['threads']} thread{'s' * (facts['threads'] > 1)})"}
     card = torch.cuda.get_device_properties(device)
     return facts | {
         "device_name": card.name,

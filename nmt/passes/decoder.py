@@ -5,9 +5,13 @@ from typing import Any
 
 from torch import Tensor
 
-from nmt.kernels.layout import SAVED_PARTS
+from nmt.kernels.layout import SAVED_PARTS, Sentences
 from nmt.passes.memory import MemoryPasses
 from nmt.passes.workspace import Probe, Workspace, by_step
+
+
+def _rows_at(step: int, rows: int, part: range) -> slice:
+    return slice(step * rows + part.start, step * rows + part.stop)
 
 
 class DecoderPasses:
@@ -28,9 +32,10 @@ class DecoderPasses:
         self.carry = space.buffer(space.rows, units, wide=True)
         self.d_score_weight = space.buffer(space.rows, space.annotation_width, wide=True)
 
-    def _attention(self, rows: int, steps: int) -> Any:
+    def _attention(self, part: range, steps: int) -> Any:
+        sentences = Sentences(*(column[part.start :] for column in self.space.sentences(part.stop)))
         score_weight = self.space.blocks["score"].value[0]
-        return self.ops.Attention(self.memory.values, self.memory.keys, score_weight, self.space.sentences(rows), steps)
+        return self.ops.Attention(self.memory.values, self.memory.keys, score_weight, sentences, steps)
 
     def _queries(self, projected: Tensor) -> Tensor:
         return projected[..., 3 * self.space.units :]
@@ -45,28 +50,28 @@ class DecoderPasses:
         space.dropout_(words, "target words")
         space.linear(words, "first_input", self.from_input[:tokens], "first_bias")
 
-    def decode(self, rows: int, steps: int) -> None:
-        attention, bias = self._attention(rows, steps), self.space.blocks["middle_bias"].value
-        states = by_step(self.memory.states, rows, steps + 1).unbind()
-        buffers = self.from_input, self.middle, self.first_saved, self.projected, self.second_saved, self.alignment
-        self.carry[:rows].zero_()  # also the ordinary launch that a recurrence must begin with
-        for step, parts in enumerate(zip(*(by_step(buffer, rows, steps) for buffer in buffers), strict=True)):
-            from_input, middle, first_saved, projected, second_saved, alignment = parts
-            self.ops.gru_step(states[step][None], self.recurrent[None], from_input, middle[None], first_saved)
+    def decode(self, rows: int, steps: int, part: range) -> None:
+        """Sentences are independent here, so parts of the batch can run side by side."""
+        attention, bias = self._attention(part, steps), self.space.blocks["middle_bias"].value
+        self.carry[part.start : part.stop].zero_()  # also the ordinary launch that a recurrence must begin with
+        for step in range(steps):
+            now, later = _rows_at(step, rows, part), _rows_at(step + 1, rows, part)
+            middle, projected = self.middle[now], self.projected[now]
+            state, weight = self.memory.states[None, now], self.recurrent[None]
+            self.ops.gru_step(state, weight, self.from_input[now], middle[None], self.first_saved[now])
             self.ops.step_linear(middle, self.middle_weight, bias, projected)
-            attention.step(projected, middle, states[step + 1], second_saved, alignment)
+            attention.step(projected, middle, self.memory.states[later], self.second_saved[now], self.alignment[now])
 
-    def decode_backward(self, rows: int, steps: int) -> None:
+    def decode_backward(self, rows: int, steps: int, part: range) -> None:
         """Expects the readout's `d_output` and `d_alignment`."""
-        attention, carry, units = self._attention(rows, steps), self.carry[None, :rows], self.space.units
-        d_first_state = by_step(self.d_first_state, rows, steps + 1)
-        d_first_state[steps].zero_()
+        attention, carry = self._attention(part, steps), self.carry[None, part.start : part.stop]
+        self.d_first_state[_rows_at(steps, rows, part)].zero_()
         for step in reversed(range(steps)):
-            now = slice(step * rows, (step + 1) * rows)
+            now, later = _rows_at(step, rows, part), _rows_at(step + 1, rows, part)
             d_projected, d_second_input = self.d_projected[now], self.d_second_input[now]
             self.ops.gru_step_backward(
-                d_first_state[None, step + 1], self.recurrent[None], carry, self.d_output[now],
-                self.second_saved[now], d_second_input, d_projected[None, :, : 3 * units],
+                self.d_first_state[None, later], self.recurrent[None], carry, self.d_output[now],
+                self.second_saved[now], d_second_input, d_projected[None, :, : 3 * self.space.units],
             )  # fmt: skip
             attention.step_backward(
                 self._queries(self.projected[now]), self.alignment[now], d_second_input,
@@ -74,14 +79,14 @@ class DecoderPasses:
             )  # fmt: skip
             self.ops.gru_step_backward(
                 d_projected[None], self.middle_weight[None], carry, None,
-                self.first_saved[now], self.d_first_input[now], d_first_state[None, step],
+                self.first_saved[now], self.d_first_input[now], self.d_first_state[None, now],
             )  # fmt: skip
 
     def memory_gradients(self, rows: int, steps: int) -> None:
         """Of the keys, the values and the initial state, each summed over all steps at once."""
         memory, d_initial = self.memory, self.memory.d_initial[:rows]
         queries, d_scores = self._queries(by_step(self.projected, rows, steps)), by_step(self.d_scores, rows, steps)
-        self._attention(rows, steps).key_gradients(queries, d_scores, memory.d_keys, self.d_score_weight[:rows])
+        self._attention(range(rows), steps).key_gradients(queries, d_scores, memory.d_keys, self.d_score_weight[:rows])
         alignment, d_second_input = by_step(self.alignment, rows, steps), by_step(self.d_second_input, rows, steps)
         self.ops.spread(alignment, d_second_input, memory.d_values, self.space.sentences(rows))
         self.space.input_gradient(
@@ -107,7 +112,7 @@ class DecoderPasses:
         yield Probe("decoder.embedding", "output", self.words[: rows * steps])
         yield Probe("decoder.first_cell", "input projection", self.from_input[: rows * steps])
         for step in range(steps):
-            now = slice(step * rows, (step + 1) * rows)
+            now = _rows_at(step, rows, range(rows))
             yield Probe("decoder.first_cell", "gates", self.first_saved[now])
             yield Probe("decoder.attention.query", "output", self._queries(self.projected[now]))
             yield Probe("decoder.second_cell", "state projection", self.projected[now])
@@ -115,7 +120,7 @@ class DecoderPasses:
 
     def gradient_probes(self, rows: int, steps: int) -> Iterator[Probe]:
         for step in reversed(range(steps)):
-            now = slice(step * rows, (step + 1) * rows)
+            now = _rows_at(step, rows, range(rows))
             yield Probe("decoder.second_cell", "gradient of the gates", self.d_second_input[now])
             yield Probe("decoder.attention.query", "gradient of the output", self._queries(self.d_projected[now]))
             yield Probe("decoder.first_cell", "gradient of the gates", self.d_first_input[now])

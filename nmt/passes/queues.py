@@ -33,6 +33,10 @@ class Queue:
     def join(self) -> None:
         """Hold the main lane until the others are done."""
 
+    def first_part(self, rows: int) -> int:
+        """How many rows of a batch the main lane should decode. The twin lane takes the rest."""
+        return rows
+
     def start_capturing(self) -> None:
         """Call once every library has been used in every lane."""
 
@@ -47,6 +51,7 @@ class GraphQueue(Queue):
         # The main lane holds the recurrences, whose small kernels must not queue behind large ones.
         self.lanes = {
             "main": torch.cuda.Stream(priority=-1),
+            "twin": torch.cuda.Stream(priority=-1),
             "side": torch.cuda.Stream(),
             "exchange": torch.cuda.Stream(),
         }
@@ -93,6 +98,9 @@ class GraphQueue(Queue):
     def join(self) -> None:
         self.current.wait_stream(self.lanes["side"])
         self.current.wait_stream(self.lanes["exchange"])
+
+    def first_part(self, rows: int) -> int:
+        return rows if rows < 256 else (rows + 64) // 128 * 64  # whole tiles
 
     def start_capturing(self) -> None:
         self.capturing = True

@@ -10,7 +10,7 @@ from nmt.passes.decoder import DecoderPasses
 from nmt.passes.encoder import EncoderPasses
 from nmt.passes.memory import MemoryPasses
 from nmt.passes.output import OutputPasses
-from nmt.passes.queues import Queue
+from nmt.passes.queues import Queue, Stage
 from nmt.passes.weights import Weights
 from nmt.passes.workspace import Probe, Workspace
 
@@ -48,7 +48,7 @@ class ExplicitPasses:
         queue.wait_for("decoder weights")
         queue.run(memory.project, rows, tokens)
         queue.wait_for("target words")
-        queue.run(decoder.decode, rows, steps)
+        self._in_parts(decoder.decode, rows, steps)
         queue.wait_for("output weights")
         queue.run(self._predict, rows, steps)
         with queue.lane("side"):
@@ -56,7 +56,7 @@ class ExplicitPasses:
             queue.run(output.weight_gradients, rows, steps)
             queue.announce("readout gradients")
             complete("output")
-        queue.run(decoder.decode_backward, rows, steps)
+        self._in_parts(decoder.decode_backward, rows, steps)
         queue.beside(decoder.weight_gradients, rows, steps)
         queue.run(decoder.memory_gradients, rows, steps)
         queue.wait_for("readout gradients")
@@ -70,6 +70,16 @@ class ExplicitPasses:
         with queue.lane("side"):
             complete("encoder")
         queue.join()
+
+    def _in_parts(self, recurrence: Stage, rows: int, steps: int) -> None:
+        """One half's attention waits for memory while the other half's cells compute."""
+        cut = self.queue.first_part(rows)
+        if cut < rows:
+            with self.queue.lane("twin"):
+                self.queue.run(recurrence, rows, steps, range(cut, rows))
+                self.queue.announce("second half")
+        self.queue.run(recurrence, rows, steps, range(cut))
+        self.queue.wait_for("second half")
 
     def _before_decoding(self, rows: int, steps: int) -> None:
         self.decoder.embed(rows, steps)

@@ -110,6 +110,7 @@ def pool_records(records: Sequence[Record], by_quality: bool = False) -> list[Ce
             "ranks": record.ranks,
         }
         method = {key: value for key, value in config.items() if not key.startswith(_NOT_THE_METHOD + _LENGTH)}
+        method["precision"] = record.precision or config["precision"]  # what precision=auto chose
         if by_quality:
             method |= {key: value for key, value in config.items() if key.startswith(_LENGTH + _HELD_OUT)}
         cell = Cell(hardware_of(record), workload, method, corpus_name=corpus["name"])

@@ -1,9 +1,7 @@
 """This process's place among the ranks that torchrun started. Each rank has a supervisor of its own."""
 
-import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, replace
 from datetime import timedelta
 
 from nmt.measure.record import Record
@@ -18,11 +16,12 @@ def is_first_rank() -> bool:
 
 
 def tell_other_ranks(record: Record) -> None:
-    """Leave word, as `Team.leave_word` would, for a rank that is about to be killed for its memory."""
+    """For a rank that is about to be killed for its memory."""
     import torch.distributed as dist
 
+    from nmt.training.ranks import post_memory_failure
+
     assert record.failure is not None
-    failure = replace(record.failure, message=f"Rank {os.environ['RANK']}: {record.failure.message}")
     with suppress(dist.DistError):  # the job is over already
-        store, _, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=10)))
-        store.set("word", json.dumps(asdict(failure)))
+        store, rank, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=10)))
+        post_memory_failure(store, rank, record.failure)

@@ -68,7 +68,7 @@ class Optimizer:
     def _update(self, group: str) -> None:
         weights, span = self.weights, self.weights.groups[group]
         buffers = (buffer[span] for buffer in (weights.master, weights.gradient, self.mean, self.variance))
-        self.ops.adam_(*buffers, None if weights.copy is None else weights.copy[span], self.control, group == "encoder")
+        self.ops.adam_(*buffers, None if weights.copy is None else weights.copy[span], self.control)
 
     def rehearse(self) -> None:
         """Compile and capture a step, with the failure flag set so that it changes nothing."""

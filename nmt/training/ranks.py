@@ -1,8 +1,10 @@
 """The processes of a data-parallel run. A lone process is a team of one, for which all of this does nothing."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
@@ -10,15 +12,22 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from nmt.measure.record import Failure
 from nmt.measure.timer import Mark, mark
 
 # These only catch a hung rank, for a dead one is noticed at once.
 EXCHANGE_PATIENCE = timedelta(minutes=10)
 HOST_PATIENCE = timedelta(hours=2)  # rank 0 may be validating
+_FAILURE_KEY = "memory failure"
 
 
 class PeerLost(Exception):
     """Another rank has died or has left with a failure."""
+
+
+def post_memory_failure(store: dist.Store, rank: int, failure: Failure) -> None:
+    """The store belongs to torchrun, so it outlives the rank."""
+    store.set(_FAILURE_KEY, json.dumps(asdict(failure) | {"message": f"Rank {rank}: {failure.message}"}))
 
 
 class Team:
@@ -35,10 +44,10 @@ class Team:
         """When each `sum_` since the last call began and ended."""
         return []
 
-    def leave_word(self, word: str) -> None:
+    def report_memory_failure(self, failure: Failure) -> None:
         """Say why this rank is leaving, for the others to find."""
 
-    def word_left(self) -> str | None:
+    def memory_failure_elsewhere(self) -> Failure | None:
         return None
 
     def close(self) -> None:
@@ -83,12 +92,13 @@ class DistributedTeam(Team):
         spans, self.spans = self.spans, []
         return spans
 
-    def leave_word(self, word: str) -> None:
-        self.store.set("word", word)
+    def report_memory_failure(self, failure: Failure) -> None:
+        post_memory_failure(self.store, self.rank, failure)
 
-    def word_left(self) -> str | None:
+    def memory_failure_elsewhere(self) -> Failure | None:
         try:
-            return self.store.get("word").decode() if self.store.check(["word"]) else None
+            posted = self.store.check([_FAILURE_KEY])
+            return Failure(**json.loads(self.store.get(_FAILURE_KEY))) if posted else None
         except dist.DistError:  # the store went with its node
             return None
 

@@ -11,7 +11,6 @@ from nmt.measure.flops import least_bytes, training_flops
 from nmt.measure.peaks import peaks
 from nmt.measure.record import Failure, Record
 from nmt.training.loop import Loop
-from nmt.training.ranks import PeerLost
 
 
 def describe_corpus(record: Record, corpus: Corpus) -> None:
@@ -80,5 +79,5 @@ def interrupted(loop: Loop) -> Failure:
     return Failure(f"Interrupted after update {loop.state.steps:,}.", remedy, "training", loop.state.steps)
 
 
-def peer_lost(error: PeerLost) -> Failure:
-    return Failure(f"Another rank died or was killed during {phase.current()}. ({error})", phase=phase.current())
+def peer_lost() -> Failure:
+    return Failure(f"Another rank died or was killed during {phase.current()}.", phase=phase.current())

@@ -1,6 +1,5 @@
 """A whole run: from settings to a record, whatever happens on the way."""
 
-import json
 import time
 from dataclasses import asdict
 from itertools import islice
@@ -17,7 +16,7 @@ from nmt.measure import phase
 from nmt.measure.device import is_emulated, select_device, select_precision
 from nmt.measure.machine import machine_facts
 from nmt.measure.memory import limit_memory, out_of_memory, peak_memory_bytes
-from nmt.measure.record import Failure, Record
+from nmt.measure.record import Record
 from nmt.model.nematus import Nematus
 from nmt.training import results
 from nmt.training.backends import select_backend
@@ -42,16 +41,14 @@ def run(config: TrainConfig, folder: Path) -> Record:
         job.train()
     except TrainingFailed as failed:
         record.status, record.failure = failed.status, failed.failure
-    except PeerLost as error:
-        word = job.team.word_left()
-        record.status = "oom" if word else "error"
-        record.failure = Failure(**json.loads(word)) if word else results.peer_lost(error)
+    except PeerLost:
+        theirs = job.team.memory_failure_elsewhere()
+        record.status, record.failure = ("oom", theirs) if theirs else ("error", results.peer_lost())
     except (RuntimeError, MemoryError) as error:
         if not (failure := out_of_memory(error, phase.current(), job.device)):
             raise
         failure.remedy = MEMORY_REMEDY
-        failure.message = (f"Rank {job.team.rank}: " if job.team.size > 1 else "") + failure.message
-        job.team.leave_word(json.dumps(asdict(failure)))
+        job.team.report_memory_failure(failure)
         record.status, record.failure = "oom", failure
     finally:
         job.close()
@@ -102,6 +99,7 @@ class _Run:
 
     def _build(self, corpus: Corpus) -> Loop:
         config, shares = self.config, self.team.size * self.config.accumulate
+        phase.enter("building the model")
         saved = load_for_resume(config, corpus)
         state = State.restore(saved.training["state"]) if saved and saved.training else State.fresh(corpus)
         self._require_work_left(state, corpus)
@@ -114,7 +112,6 @@ class _Run:
             self.record.batch_size = state.batch_size = state.batch_size or shares * self._largest_rows(corpus)
             sizing = BySentences(corpus, state.batch_size, shares)
 
-        phase.enter("building the model")
         model = self._model(corpus)
         self.record.parameters = sum(parameter.numel() for parameter in model.parameters())
         if saved:
@@ -146,7 +143,9 @@ class _Run:
             self._updater(self._model(corpus), BySentences(corpus, rows, 1).shapes()[:1]).warm_up()
 
         phase.enter("finding the batch size")
-        return min(self.team.gather(largest_rows(rehearse, self.device, self.config.memory_limit_gb)))
+        rows = min(self.team.gather(largest_rows(rehearse, self.device, self.config.memory_limit_gb)))
+        phase.enter("building the model")
+        return rows
 
     def _require_work_left(self, state: State, corpus: Corpus) -> None:
         config = self.config

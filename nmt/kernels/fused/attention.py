@@ -143,15 +143,15 @@ class Attention:
     def __init__(self, values: Tensor, keys: Tensor, score_weight: Tensor, sentences: Sentences, steps: int) -> None:
         self.values, self.keys, self.score_weight, self.sentences = values, keys, score_weight, sentences
         self.rows, self.stride = len(sentences.lengths), keys.stride(0)
-        self.steps = steps  # sources are about as long as targets: a guess that sizes the grids
+        self.steps = steps
 
     def _tile(self, kind: str, width: int) -> tiles.AttentionTile:
-        return tiles.attention(kind, self.rows, width, self.keys.dtype)
+        return tiles.attention(kind, self.rows, self.values.shape[1] // 3, width, self.keys.dtype)
 
     def _score(self, memory: Tensor, vectors: Tensor, weight: Tensor | None, out: Tensor) -> None:
         width = memory.shape[1]
-        tile = self._tile("d_score" if weight is None else "score", width)
-        score_kernel[triton.cdiv(self.steps + 4, tile.positions), self.rows](
+        tile = self._tile("score", width)
+        score_kernel[triton.cdiv(min(tiles.likely_positions(self.rows, self.steps), out.shape[1]), tile.positions), self.rows](
             memory, vectors, weight, out, *self.sentences, out.shape[1], width, self.stride, vectors.stride(0),
             **tile.options(),
         )  # fmt: skip

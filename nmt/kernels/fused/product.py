@@ -8,13 +8,11 @@ from nmt.kernels.fused.common import await_previous_kernel, load, zeros_for
 
 @triton.jit
 def step_product(
-    rows, live, columns, gate_stride: tl.constexpr, depth_stride: tl.constexpr,
-    GATES: tl.constexpr, DEPTH: tl.constexpr, BK: tl.constexpr, SPLIT: tl.constexpr,
-    MODE: tl.constexpr, PRECISION: tl.constexpr, EARLY: tl.constexpr,
+    rows, live, columns, depth, gate_stride: tl.constexpr, depth_stride: tl.constexpr, GATES: tl.constexpr,
+    BK: tl.constexpr, SPLIT: tl.constexpr, PRECISION: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
     """One tile of `rows @ columns` for each gate, from pointers [BM, 1] and [1, BN]. Awaits the previous kernel.
 
-    MODE "resident" loads all the weights before that wait; "streamed" pipelines them after it.
     With SPLIT, each warp takes a part of the depth, because a small tile has too little else to share out.
     """
     if SPLIT > 1:
@@ -25,29 +23,14 @@ def step_product(
         k = tl.arange(0, BK)
         left, right = rows + k[None, :], columns + k[:, None] * depth_stride
         zero = zeros_for(rows, (rows.shape[0], columns.shape[1]))
-    STRIDE: tl.constexpr = SPLIT * BK
     first, second, third = zero, zero, zero
-    if MODE == "resident":
-        weights, inputs = (), ()
-        for start in tl.static_range(0, DEPTH, STRIDE):
-            for gate in tl.static_range(GATES):
-                weights += (tl.load(right + start * depth_stride + gate * gate_stride),)
-        await_previous_kernel(EARLY)
-        for start in tl.static_range(0, DEPTH, STRIDE):
-            inputs += (tl.load(left + start, live, 0.0),)
-        for i in tl.static_range(DEPTH // STRIDE):
-            first = tl.dot(inputs[i], weights[i * GATES], first, PRECISION, out_dtype=zero.dtype)
-            if GATES == 3:
-                second = tl.dot(inputs[i], weights[i * 3 + 1], second, PRECISION, out_dtype=zero.dtype)
-                third = tl.dot(inputs[i], weights[i * 3 + 2], third, PRECISION, out_dtype=zero.dtype)
-    else:
-        await_previous_kernel(EARLY)
-        for start in range(0, DEPTH, STRIDE):
-            x, at = tl.load(left + start, live, 0.0), right + start * depth_stride
-            first = tl.dot(x, tl.load(at), first, PRECISION, out_dtype=zero.dtype)
-            if GATES == 3:
-                second = tl.dot(x, tl.load(at + gate_stride), second, PRECISION, out_dtype=zero.dtype)
-                third = tl.dot(x, tl.load(at + 2 * gate_stride), third, PRECISION, out_dtype=zero.dtype)
+    await_previous_kernel(EARLY)
+    for start in range(0, depth, SPLIT * BK):
+        x, at = tl.load(left + start, live, 0.0), right + start * depth_stride
+        first = tl.dot(x, tl.load(at), first, PRECISION, out_dtype=zero.dtype)
+        if GATES == 3:
+            second = tl.dot(x, tl.load(at + gate_stride), second, PRECISION, out_dtype=zero.dtype)
+            third = tl.dot(x, tl.load(at + 2 * gate_stride), third, PRECISION, out_dtype=zero.dtype)
     if SPLIT > 1:
         first, second, third = tl.sum(first, 0), tl.sum(second, 0), tl.sum(third, 0)
     return first, second, third

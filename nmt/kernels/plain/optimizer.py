@@ -26,7 +26,10 @@ def judge_update_(control: Tensor, cost: Tensor, squares: Tensor, log: Tensor, s
     slots[Control.FAILED] = outcome == Outcome.FAILED
     slots[Control.APPLY] = apply = outcome == Outcome.APPLIED
     slots[Control.APPLIED] += apply
-    slots[Control.GRADIENT_DIVISOR] = scale * max((norm + 1e-6) / slots[Control.CLIP_NORM], 1)
+    slots[Control.GRADIENT_FACTOR] = min(slots[Control.CLIP_NORM] / (norm + 1e-6), 1) / scale
+    steps = max(slots[Control.APPLIED], 1)
+    slots[Control.STEP_SIZE] = slots[Control.LR] / (1 - slots[Control.BETA1] ** steps)
+    slots[Control.VARIANCE_CORRECTION] = (1 - slots[Control.BETA2] ** steps) ** -0.5
     slots[Control.CLEAN_STREAK] = slots[Control.CLEAN_STREAK] + 1 if apply else 0
     if outcome == Outcome.SKIPPED:
         slots[Control.LOSS_SCALE] /= 2
@@ -36,16 +39,16 @@ def judge_update_(control: Tensor, cost: Tensor, squares: Tensor, log: Tensor, s
 
 
 def adam_(
-    master: Tensor, gradient: Tensor, mean: Tensor, variance: Tensor, copy: Tensor | None, control: Tensor, urgent: bool
+    master: Tensor, gradient: Tensor, mean: Tensor, variance: Tensor, copy: Tensor | None, control: Tensor
 ) -> None:
-    """torch's AdamW as `control` directs, then the half-precision copy. Work that is not `urgent` may share the GPU."""
+    """torch's AdamW as `control` directs, then the half-precision copy."""
     slots = control.tolist()
     if not slots[Control.APPLY]:
         return
     fused = master.dtype != torch.float16  # the fused kernel would do fp16_pure's arithmetic in fp32
     earlier_steps = torch.tensor(slots[Control.APPLIED] - 1, device=master.device if fused else "cpu")
     adam(
-        [master], [gradient.div_(slots[Control.GRADIENT_DIVISOR])], [mean], [variance], [], [earlier_steps],
+        [master], [gradient.mul_(slots[Control.GRADIENT_FACTOR])], [mean], [variance], [], [earlier_steps],
         lr=slots[Control.LR], beta1=slots[Control.BETA1], beta2=slots[Control.BETA2], eps=slots[Control.EPS],
         weight_decay=slots[Control.WEIGHT_DECAY], decoupled_weight_decay=True,
         fused=fused, foreach=False, amsgrad=False, maximize=False,

@@ -1,0 +1,44 @@
+"""Imports point down."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "nmt"
+LAYERS = [
+    {"__init__", "train", "translate", "score", "report", "compare", "bench"},
+    {"cli"},
+    {"sweep"},
+    {"reporting", "hardware"},
+    {"training"},
+    {"inference", "passes"},
+    {"model"},
+    {"kernels"},
+    {"measure"},
+    {"config"},
+    {"data"},
+    {"checks", "files"},
+    {"errors"},
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("path", sorted(PACKAGE.rglob("*.py")), ids=lambda path: str(path.relative_to(PACKAGE)))
+def test_imports_point_down(path):
+    own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+    for top, *rest in imports_of(path):
+        if top == "nmt" and rest[0] != own:
+            assert DEPTH[rest[0]] > DEPTH[own], rest
+        if top in ("hydra", "omegaconf"):
+            assert DEPTH[own] <= DEPTH["sweep"]
+        if own == "reporting":
+            assert not (top == "nmt" and rest[0] in ("training", "inference", "passes", "model", "kernels"))
