@@ -97,7 +97,7 @@ def test_encoder_steps_in_an_h100s_tiles(monkeypatch, rows):
     from nmt.kernels.fused import tiles
 
     monkeypatch.setattr(tiles, "card", lambda: tiles.Card(132, 227 * 1024, False))
-    shape, units = full(rows, 2, 1), 192
+    shape, units = full(rows, 2, 1), 256
     assert tiles.step("backward", 2, rows, units, 3 * units, torch.half).parts > 1
     lengths = np.where(np.arange(rows) < 30, 2, 1)
     batch = Batch(Words(np.arange(lengths.sum()) % 9, lengths), Words(0 * lengths, 0 * lengths + 1), shape, rows, 0)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
@@ -55,6 +56,7 @@ def select_precision(name: str, device: torch.device) -> Precision:
     return PRECISIONS[name]
 
 
+@cache
 def is_emulated(dtype: torch.dtype, device: torch.device) -> bool:
     """Whether the device is a CPU with no instructions for this half-precision type."""
     if device.type != "cpu" or dtype.itemsize > 2:

@@ -81,12 +81,13 @@ class DecoderPasses:
                 d_projected[None], self.middle_weight[None], carry, None,
                 self.first_saved[now], self.d_first_input[now], self.d_first_state[None, now],
             )  # fmt: skip
+        own = slice(part.start, part.stop)
+        projected, d_scores = (by_step(buffer, rows, steps)[:, own] for buffer in (self.projected, self.d_scores))
+        attention.key_gradients(self._queries(projected), d_scores, self.memory.d_keys, self.d_score_weight[own])
 
     def memory_gradients(self, rows: int, steps: int) -> None:
-        """Of the keys, the values and the initial state, each summed over all steps at once."""
+        """Of the values, summed over all steps at once, and of the initial state."""
         memory, d_initial = self.memory, self.memory.d_initial[:rows]
-        queries, d_scores = self._queries(by_step(self.projected, rows, steps)), by_step(self.d_scores, rows, steps)
-        self._attention(range(rows), steps).key_gradients(queries, d_scores, memory.d_keys, self.d_score_weight[:rows])
         alignment, d_second_input = by_step(self.alignment, rows, steps), by_step(self.d_second_input, rows, steps)
         self.ops.spread(alignment, d_second_input, memory.d_values, self.space.sentences(rows))
         self.space.input_gradient(
@@ -100,13 +101,11 @@ class DecoderPasses:
         space.weight_gradient(self.d_projected[:tokens], self.middle[:tokens], "middle", "middle_bias")
         space.weight_gradient(self.d_first_state[:tokens], self.memory.states[:tokens], "first_recurrent")
         space.weight_gradient(d_first_input, self.words[:tokens], "first_input", "first_bias")
+        self.ops.column_sums(self.d_score_weight[:rows], space.blocks["score"].gradient[0])
         space.input_gradient(d_first_input, "first_input", d_words, add=True)
         space.dropout_(d_words, "target words")
         scale = space.model.decoder.embedding.scale
         self.ops.embed_backward_(space.previous[:tokens], d_words, self.embedding.gradient, scale)
-
-    def score_gradient(self, rows: int) -> None:
-        self.ops.column_sums(self.d_score_weight[:rows], self.space.blocks["score"].gradient[0])
 
     def probes(self, rows: int, steps: int) -> Iterator[Probe]:
         yield Probe("decoder.embedding", "output", self.words[: rows * steps])

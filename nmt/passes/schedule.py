@@ -62,7 +62,7 @@ class ExplicitPasses:
         queue.wait_for("readout gradients")
         queue.run(memory.project_backward, rows, tokens)
         with queue.lane("side"):
-            queue.run(self._memory_weight_gradients, rows, tokens)
+            queue.run(memory.weight_gradients, rows, tokens)
             complete("decoder")
         queue.run(encoder.read_backward, rows, source_steps)
         queue.beside(encoder.input_gradients, tokens)
@@ -88,10 +88,6 @@ class ExplicitPasses:
     def _predict(self, rows: int, steps: int) -> None:
         self.output.predict(rows, steps)
         self.output.predict_backward(rows, steps)
-
-    def _memory_weight_gradients(self, rows: int, tokens: int) -> None:
-        self.memory.weight_gradients(rows, tokens)
-        self.decoder.score_gradient(rows)
 
     def _finish_encoder(self, tokens: int) -> None:
         self.encoder.embed_backward(tokens)

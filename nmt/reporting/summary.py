@@ -31,6 +31,7 @@ def one_line(record: Record) -> str:
 def summarize(record: Record) -> str:
     model, corpus, step_ms = record.config["model"], record.corpus or {}, record.step_ms or {}
     rank_rates = record.rank_sentences_per_s if record.ranks > 1 else None
+    why = ", ".join(f"{count:,} {reason}" for reason, count in corpus.get("dropped", {}).items())
     lines: dict[str, list[Any]] = {
         "Hardware": [
             _say("{}", record.machine.get("device_name")),
@@ -45,7 +46,7 @@ def summarize(record: Record) -> str:
         ],
         "Data": [
             _say("{}", corpus.get("name")),
-            _say("{:,} pairs kept, {:,} dropped", record.pairs_kept, record.pairs_dropped),
+            _say("{:,} pairs kept, {:,} dropped{}", record.pairs_kept, record.pairs_dropped, why and f" ({why})"),
             _say("vocabularies {:,} and {:,}", corpus.get("source_vocab_size"), corpus.get("target_vocab_size")),
         ],
         "Tokens/s": [

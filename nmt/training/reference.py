@@ -1,15 +1,30 @@
 """Gradients from the plain model, by autograd."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from nmt.data.batches import Batch
 from nmt.data.corpus import EOS
+from nmt.measure.device import is_emulated
 from nmt.passes.weights import Weights
 from nmt.passes.workspace import Probe
+
+
+class _WideProducts(TorchDispatchMode):
+    """Computes products in fp32 and rounds the result, which is what torch's slow emulation amounts to."""
+
+    PRODUCTS = tuple(getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm"))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in self.PRODUCTS:
+            return func(*(operand.float() for operand in args), **kwargs or {}).to(args[-1].dtype)
+        return func(*args, **kwargs or {})
 
 
 class ReferencePasses:
@@ -29,10 +44,11 @@ class ReferencePasses:
         if len(batch.source.lengths):
             torch.manual_seed(batch.seed)
             inputs = [tensor.to(weights.device, non_blocking=True) for tensor in tensors]
-            with torch.autocast(weights.device.type, precision.compute, enabled=precision.compute != precision.master):
-                costs, _ = self.model.train()(*inputs, label_smoothing=self.smoothing)
-            cost = costs.sum(dtype=torch.float64)
-            (cost * self.loss_scale / batch.sentences).backward()
+            with _WideProducts() if is_emulated(precision.compute, weights.device) else nullcontext():
+                with torch.autocast(weights.device.type, precision.compute, precision.compute != precision.master):
+                    costs, _ = self.model.train()(*inputs, label_smoothing=self.smoothing)
+                cost = costs.sum(dtype=torch.float64)
+                (cost * self.loss_scale / batch.sentences).backward()
             weights.cost.copy_(cost.detach())
         for group in reversed(weights.groups):
             complete(group)

@@ -6,7 +6,7 @@ import torch
 
 from nmt.data.corpus import Corpus
 from nmt.measure import phase
-from nmt.measure.device import Precision
+from nmt.measure.device import PRECISIONS, Precision
 from nmt.measure.flops import least_bytes, training_flops
 from nmt.measure.peaks import peaks
 from nmt.measure.record import Failure, Record
@@ -67,7 +67,7 @@ def describe_peaks(record: Record, device: torch.device, precision: Precision) -
     gc.collect()
     phase.enter("measuring the hardware's peaks")
     try:
-        found = peaks(device, precision)
+        found = peaks(device, PRECISIONS["fp32"] if record.emulated else precision)  # what does the work
     except torch.OutOfMemoryError:
         return
     record.peak_tflops, record.peak_bytes_per_s = found.tflops, found.bytes_per_s

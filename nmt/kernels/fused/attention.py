@@ -117,14 +117,14 @@ def query_gradient_kernel(
     tl.store(D_QUERIES + b * QUERY_STRIDE + n, tl.sum(total, 0) * weight)
 
 
-@triton.jit(do_not_specialize=["steps"])
+@triton.jit(do_not_specialize=["steps", "rows"])
 def key_gradient_kernel(
-    KEYS, QUERIES, SCORE_WEIGHT, D_SCORES, D_KEYS, D_SCORE_WEIGHT, STARTS, LENGTHS, positions, steps,
+    KEYS, QUERIES, SCORE_WEIGHT, D_SCORES, D_KEYS, D_SCORE_WEIGHT, STARTS, LENGTHS, positions, steps, rows,
     C: tl.constexpr, STRIDE: tl.constexpr, QUERY_STRIDE: tl.constexpr, BS: tl.constexpr, BN: tl.constexpr,
 ):  # fmt: skip
     b, keys, length = _sentence(KEYS, STARTS, LENGTHS, STRIDE)
     d_keys = _sentence(D_KEYS, STARTS, LENGTHS, STRIDE)[1]
-    n, rows = tl.program_id(0) * BN + tl.arange(0, BN), tl.num_programs(1)
+    n = tl.program_id(0) * BN + tl.arange(0, BN)
     weight, d_weight = widen(tl.load(SCORE_WEIGHT + n)), zeros_for(KEYS, (BS, BN))
     for first in range(0, length, BS):
         s = first + tl.arange(0, BS)
@@ -184,9 +184,9 @@ class Attention:
         )  # fmt: skip
 
     def key_gradients(self, queries: Tensor, d_scores: Tensor, d_keys: Tensor, d_score_weight: Tensor) -> None:
-        steps, _, width = queries.shape
+        (steps, _, width), batch_rows = queries.shape, queries.stride(0) // queries.stride(1)
         tile = self._tile("d_key", width)
         key_gradient_kernel[width // tile.columns, self.rows](
             self.keys, queries, self.score_weight, d_scores, d_keys, d_score_weight, *self.sentences, d_scores.shape[2],
-            steps, width, self.stride, queries.stride(1), tile.positions, tile.columns, num_warps=tile.warps,
+            steps, batch_rows, width, self.stride, queries.stride(1), tile.positions, tile.columns, num_warps=tile.warps,
         )  # fmt: skip

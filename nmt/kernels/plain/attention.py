@@ -14,17 +14,19 @@ class Attention:
     def __init__(self, values: Tensor, keys: Tensor, score_weight: Tensor, sentences: Sentences, steps: int) -> None:
         wide = accumulator(keys.dtype)
         self.padded = Padded(sentences)
-        self.values, self.keys = self.padded.unpack(values).to(wide), self.padded.unpack(keys).to(wide)
+        self.values, self.keys = self.padded.unpack(values).to(wide), self.padded.unpack(keys).to(wide).mul_(2)
         self.score_weight = score_weight.to(wide)
         self.hidden = torch.empty_like(self.keys)
+        self.d_keys, self.d_score_weight = torch.zeros_like(self.keys), self.keys.new_zeros(self.keys[:, 0].shape)
 
     def _hidden(self, queries: Tensor) -> Tensor:
-        return torch.add(self.keys, queries.to(self.keys.dtype)[:, None], out=self.hidden).tanh_()
+        """(tanh(keys + queries) + 1) / 2, as a sigmoid, which is several times quicker. A softmax ignores the 1."""
+        return torch.add(self.keys, queries.to(self.keys.dtype)[:, None], alpha=2, out=self.hidden).sigmoid_()
 
     def step(self, projected: Tensor, state: Tensor, new_state: Tensor, saved: Tensor, alignment: Tensor) -> None:
         """Attend, and run the second cell. `projected` [B, 3H + C] holds that cell's state term and the query."""
         from_state, queries = projected.tensor_split([self.values.shape[2]], 1)
-        scores = (self._hidden(queries) @ self.score_weight).where(self.padded.real, -torch.inf)
+        scores = (self._hidden(queries) @ (2 * self.score_weight)).where(self.padded.real, -torch.inf)
         alignment[:, : self.padded.longest] = weights = self.padded.trim(scores.softmax(1))
         new_state[:], saved[:] = apply_gates((weights[:, None] @ self.values)[:, 0], from_state, state)
 
@@ -37,22 +39,19 @@ class Attention:
         d_scores: Tensor,
         d_queries: Tensor,
     ) -> None:
-        """Write `d_scores` and `d_queries`, from the gradient of the second cell's input and the readout's `d_alignment`."""
+        """Write `d_scores` and `d_queries`, from the gradients of the second cell's input and of the alignment."""
         weights = self.padded.trim(alignment).to(self.keys.dtype)
         d_weights = self.padded.trim(d_alignment) + (d_input.to(weights.dtype)[:, None] @ self.values.mT)[:, 0]
         # A rounded alignment does not quite sum to 1; dividing by its sum keeps the score gradients summing to 0.
         mean = (weights * d_weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp(min=0.5)
         d_scores[:, : self.padded.longest] = d_score = weights * (d_weights - mean)
-        # The slope is 1 - tanh², and the 1 drops out because the score gradients sum to 0.
-        d_queries[:] = (d_score[:, None] @ self._hidden(queries).square_())[:, 0] * -self.score_weight
+        hidden = self._hidden(queries)
+        self.d_score_weight += 2 * (d_score[:, None] @ hidden)[:, 0]
+        slopes = torch.ops.aten.sigmoid_backward(4 * d_score[..., None], hidden, grad_input=hidden)
+        d_queries[:] = slopes.sum(1) * self.score_weight
+        self.d_keys += slopes
 
     def key_gradients(self, queries: Tensor, d_scores: Tensor, d_keys: Tensor, d_score_weight: Tensor) -> None:
         """After the last `step_backward`: write `d_keys` [N, C] and each sentence's `d_score_weight` [B, C]."""
-        d_scores = self.padded.trim(d_scores)
-        total = d_scores.sum(0)[..., None].expand_as(self.keys).clone()
-        d_score_weight.zero_()
-        for query, d_score in zip(queries, d_scores, strict=True):
-            hidden = self._hidden(query)
-            d_score_weight += (d_score[:, None] @ hidden)[:, 0]
-            total.addcmul_(hidden.square_(), d_score[..., None], value=-1)
-        d_keys[: self.padded.tokens] = total[self.padded.real] * self.score_weight
+        d_keys[: self.padded.tokens] = self.d_keys[self.padded.real] * self.score_weight
+        d_score_weight[:] = self.d_score_weight

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from nmt.kernels.layout import SAVED_PARTS, Reading, accumulator
-from nmt.kernels.plain.matmul import matmul
+from nmt.kernels.plain.matmul import matmul, product
 
 
 def apply_gates(from_input: Tensor, from_state: Tensor, old: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,12 +26,6 @@ def _tokens(reading: Reading | None, direction: int) -> tuple[Tensor | slice, Te
     return live, (starts + (lengths - 1 - reading.step if direction else reading.step))[live]
 
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
-    out = a.new_empty(len(a), b.shape[1])
-    matmul(a, b, out)
-    return out
-
-
 def gru_step(
     state: Tensor,  # [D, B, H]
     weight: Tensor,  # [D, 3H, H]
@@ -46,7 +40,7 @@ def gru_step(
         live, token = _tokens(reading, direction)
         old = state[direction, live]
         inputs = from_input.chunk(directions, 1)[direction][token]
-        new, saved.chunk(directions, 1)[direction][token] = apply_gates(inputs, _product(old, weight[direction].T), old)
+        new, saved.chunk(directions, 1)[direction][token] = apply_gates(inputs, product(old, weight[direction].T), old)
         new_state[direction, live] = new
         if reading and annotations is not None:
             annotations[token, direction * reading.dim : (direction + 1) * reading.dim] = new[:, : reading.dim]
@@ -67,7 +61,7 @@ def gru_step_backward(
     dim = reading.dim if reading else units
     for direction in range(directions):
         live, token = _tokens(reading, direction)
-        d_new = carry[direction, live] + _product(d_later[direction, live], weight[direction])
+        d_new = carry[direction, live] + product(d_later[direction, live], weight[direction])
         if d_output is not None:
             d_new[:, :dim] += d_output[token, direction * dim : (direction + 1) * dim]
         gates = saved.chunk(directions, 1)[direction][token].to(carry.dtype)

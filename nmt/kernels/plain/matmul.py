@@ -1,20 +1,50 @@
-"""Large products."""
+"""Large products, each by the quickest route that this processor has."""
+
+from functools import cache
 
 import torch
 from torch import Tensor
 
+from nmt.measure.device import is_emulated
+from nmt.measure.machine import processor_name
+
+CHUNK_ELEMENTS = 2**22  # a temporary of this size is reused by the allocator, where a larger one is mapped afresh
+
+
+@cache
+def _prefers_onednn(dtype: torch.dtype, device: torch.device) -> bool:
+    """torch sends fp32 products to MKL, which leaves up to half of an AMD core unused."""
+    on_amd = device.type == "cpu" and "AMD" in processor_name()
+    return dtype == torch.float32 and on_amd and torch.backends.mkldnn.is_available()
+
+
+def _onednn(a: Tensor, b: Tensor) -> Tensor:
+    if a.stride(1) != 1 and a.numel() > b.numel():  # the left operand would be copied, so make it the smaller one
+        return _onednn(b.T, a.T).T
+    dense = b if b.T.is_contiguous() else b.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(a, dense.T, None, "none", [], "")
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b. Half precision that the processor lacks is computed in fp32, as torch's emulation is 30 times slower."""
+    if is_emulated(a.dtype, a.device):
+        return product(a.float(), b.float()).to(a.dtype)
+    return _onednn(a, b) if _prefers_onednn(a.dtype, a.device) and a.numel() else a @ b
+
 
 def matmul(a: Tensor, b: Tensor, out: Tensor, add: Tensor | None = None) -> None:
     """out = a @ b + add. `add` is a bias or `out` itself. Without it, `out` may be wider in type than the operands."""
-    if add is not None:
-        torch.addmm(add, a, b, out=out)
-    elif out.dtype == a.dtype:
-        torch.mm(a, b, out=out)
+    if out.dtype == a.dtype and not is_emulated(a.dtype, a.device) and not _prefers_onednn(a.dtype, a.device):
+        torch.mm(a, b, out=out) if add is None else torch.addmm(add, a, b, out=out)
+    elif add is None:
+        out.copy_(product(a, b))
     else:
-        out.copy_(a @ b)
+        width = max(CHUNK_ELEMENTS // len(out), 64)
+        for columns, term, part in zip(b.split(width, 1), add.split(width, -1), out.split(width, 1), strict=True):
+            torch.add(product(a, columns), term, out=part)
 
 
 def column_sums(x: Tensor, out: Tensor) -> None:
     out.zero_()
-    for rows in x.split(max(2**20 // x.shape[1], 1)):  # widening all of x at once would copy it
+    for rows in x.split(max(CHUNK_ELEMENTS // 4 // x.shape[1], 1)):  # widening all of x at once would copy it
         out += rows.sum(0, dtype=out.dtype)

@@ -6,7 +6,7 @@ Entries of a [T, B, S] tensor beyond a sentence's length mean nothing, and are n
 import torch
 from torch import Tensor
 
-from nmt.kernels.layout import Sentences
+from nmt.kernels.layout import Sentences, accumulator
 
 
 class Padded:
@@ -28,12 +28,16 @@ class Padded:
         return weights[..., : self.longest].where(self.real, 0)
 
 
+def _products(a: Tensor, b: Tensor) -> Tensor:
+    return a.to(accumulator(a.dtype)) @ b.to(accumulator(b.dtype))
+
+
 def gather(
     weights: Tensor, tokens: Tensor, out: Tensor, sentences: Sentences, average: bool = False, add: bool = False
 ) -> None:
     """out[t, b] = sum over s of weights[t, b, s] tokens[b, s]; with `average`, over the sentence's length."""
     padded = Padded(sentences)
-    sums = padded.trim(weights).transpose(0, 1) @ padded.unpack(tokens)
+    sums = _products(padded.trim(weights).transpose(0, 1), padded.unpack(tokens))
     sums = (sums / padded.counts if average else sums).transpose(0, 1)
     out[:] = out + sums if add else sums
 
@@ -41,7 +45,7 @@ def gather(
 def compare(vectors: Tensor, tokens: Tensor, out: Tensor, sentences: Sentences) -> None:
     """out[t, b, s] = vectors[t, b] . tokens[b, s]"""
     padded = Padded(sentences)
-    out[..., : padded.longest] = (vectors.transpose(0, 1) @ padded.unpack(tokens).mT).transpose(0, 1)
+    out[..., : padded.longest] = _products(vectors.transpose(0, 1), padded.unpack(tokens).mT).transpose(0, 1)
 
 
 def spread(
@@ -49,7 +53,7 @@ def spread(
 ) -> None:
     """out[b, s] = sum over t of weights[t, b, s] vectors[t, b]: the transpose of `gather`."""
     padded = Padded(sentences)
-    sums = padded.trim(weights).permute(1, 2, 0) @ vectors.transpose(0, 1)
+    sums = _products(padded.trim(weights).permute(1, 2, 0), vectors.transpose(0, 1))
     sums = (sums / padded.counts if average else sums)[padded.real]
     out[: padded.tokens] = out[: padded.tokens] + sums if add else sums
 

@@ -1,0 +1,2 @@
+dim_word: 64
+dim: 128
