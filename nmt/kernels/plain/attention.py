@@ -45,13 +45,15 @@ class Attention:
         # A rounded alignment does not quite sum to 1; dividing by its sum keeps the score gradients summing to 0.
         mean = (weights * d_weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp(min=0.5)
         d_scores[:, : self.padded.longest] = d_score = weights * (d_weights - mean)
-        hidden = self._hidden(queries)
-        self.d_score_weight += 2 * (d_score[:, None] @ hidden)[:, 0]
-        slopes = torch.ops.aten.sigmoid_backward(4 * d_score[..., None], hidden, grad_input=hidden)
-        d_queries[:] = slopes.sum(1) * self.score_weight
-        self.d_keys += slopes
+        half_tanh = self._hidden(queries).sub_(0.5)
+        self.d_score_weight += 2 * (d_score[:, None] @ half_tanh)[:, 0]
+        # The slope is 1 - tanh². For the queries the 1 drops out, because the score gradients sum to 0.
+        squares = half_tanh.square_()
+        d_queries[:] = (d_score[:, None] @ squares)[:, 0] * (-4 * self.score_weight)
+        self.d_keys.addcmul_(squares, d_score[..., None], value=-4)
 
     def key_gradients(self, queries: Tensor, d_scores: Tensor, d_keys: Tensor, d_score_weight: Tensor) -> None:
         """After the last `step_backward`: write `d_keys` [N, C] and each sentence's `d_score_weight` [B, C]."""
-        d_keys[: self.padded.tokens] = self.d_keys[self.padded.real] * self.score_weight
+        total = self.d_keys + self.padded.trim(d_scores).sum(0)[..., None]
+        d_keys[: self.padded.tokens] = total[self.padded.real] * self.score_weight
         d_score_weight[:] = self.d_score_weight
