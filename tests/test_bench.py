@@ -133,8 +133,9 @@ def test_a_cell_that_would_pass_its_budget_is_not_run(monkeypatch):
     assert [(row["status"], row["seconds"]) for row in record.measurements] == [("ok", 1.0), ("skipped", None)]
 
 
-@pytest.mark.parametrize(("best", "warnings"), [(0.95, 0), (0.5, 1)])
-def test_a_noisy_cell_gets_a_warning(monkeypatch, best, warnings):
+@pytest.mark.parametrize(("best", "busy", "warnings"), [(0.95, 3, 0), (0.5, 3, 1), (0.95, 60, 1)])
+def test_a_noisy_cell_or_a_busy_machine_gets_a_warning(monkeypatch, best, busy, warnings):
+    monkeypatch.setattr("psutil.cpu_percent", lambda interval: busy)
     assert len(run_cells(monkeypatch, fake("cell", Timing(1.0, 0.0, best_seconds=best))).warnings) == warnings
 
 

@@ -29,6 +29,7 @@ TOLERANCES = {"fp64": 1e-12, "fp32": 5e-5, "tf32": 3e-3, "fp16": 3e-3, "bf16": 2
 FEWEST_CALLS = 2  # the warm-up and one that is timed
 TELLING_SHARE = 0.02  # of the budget: a shorter call may be all overhead or a stall, and rules out no larger one
 TRIVIAL_FLOPS_PER_S = 1e8  # anything manages this, so there is no need to measure its peak first
+BUSY_PERCENT = 25
 NOISY = 1.25  # a mean this many times the fastest window
 
 
@@ -53,6 +54,9 @@ def run(config: BenchConfig, folder: Path) -> Record:
         precision=config.precision,
         emulated=is_emulated(precision.compute, device),
     )
+    # Steady competition slows every window alike, so the timings alone would not show it.
+    if (busy := psutil.cpu_percent(interval=0.1)) > BUSY_PERCENT:
+        record.warnings.append(f"Other work held {busy:.0f}% of the CPU at the start, so these times may be too long.")
     cells = list(BENCHMARKS[config.bench].cells(config, device))
     runner = _Runner(config, device)
     try:
