@@ -1,4 +1,4 @@
-"""The hand-written passes, on plain operations and on Triton kernels, against autograd in fp64."""
+"""The explicit passes, on plain operations and on Triton kernels, against autograd in fp64."""
 
 from pathlib import Path
 
@@ -90,6 +90,14 @@ def test_cost_and_gradients_match_the_original_nematus(backend):
     assert_close(gradients(tested, Batch(words("source"), words("target"), shape, 5, 0)), expected, 1e-10)
 
 
+@pytest.mark.parametrize("backend", [EXPLICIT, FUSED if torch.cuda.is_available() else INTERPRETED])
+def test_an_empty_share_has_no_cost_and_no_gradient(backend):
+    shape, nothing = full(2, 2, 2), Words(np.zeros(0, int), np.zeros(0, int))
+    tested = updater(backend, "fp32", [shape], (9, 11), CUDA if backend.graphs else CPU, dim=6, dim_word=5)
+    gradients(tested, random_batch(np.random.default_rng(0), shape, (9, 11)))
+    assert not any(value.any() for value in gradients(tested, Batch(nothing, nothing, full(2, 1, 1), 1, 0)).values())
+
+
 @interpreter
 @pytest.mark.parametrize("rows", [40, 130])
 def test_encoder_steps_in_an_h100s_tiles(monkeypatch, rows):
@@ -138,6 +146,16 @@ def test_gradients_on_a_gpu(precision, rows):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("rows", "dim"), [(1, 64), (40, 512), (256, 512), (80, 1024), (256, 1024), (700, 1000)])
+@pytest.mark.parametrize(("rows", "dim"), [(1, 64), (40, 512), (256, 512), (80, 1024), (256, 1024), (600, 500)])
 def test_gradients_in_each_tiling(rows, dim):
     check_gradients(FUSED, "fp16", full(rows, 50, 9), (500, 30_000), CUDA, dim=dim, dim_word=dim // 2)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_large_cpu_products_on_every_route(transposed):
+    a, b, bias = torch.randn(700, 130, generator=torch.manual_seed(0)), torch.randn(130, 9000), torch.randn(8000)
+    a, b = (b.T[:8000], a.T) if transposed else (a, b[:, :8000])  # strided, as the passes' views are
+    for add in (None, bias[: b.shape[1]]):
+        out = torch.empty(len(a), b.shape[1])
+        EXPLICIT.ops.matmul(a, b, out, add)
+        assert_close({"out": out}, {"out": a.double() @ b.double() + (0 if add is None else add)}, 1e-6)

@@ -69,9 +69,15 @@ def test_a_run_with_no_limit_is_a_short_benchmark(tmp_path, monkeypatch):
 @pytest.mark.parametrize("sizing", [{"batch_size": 7}, {"batch_tokens": 40}])
 def test_back_ends_and_accumulation_agree(tmp_path, sizing):
     config = tiny(precision="fp64", max_steps=6, optim=OptimConfig(lr=0.01), **sizing)
-    changes = {"backend": "reference"}, {}, {"accumulate": 3}, {"accumulate": 9, "backend": "reference"}
+    changes = (
+        {"backend": "reference"},
+        {},
+        {"accumulate": 3},
+        {"accumulate": 9},
+        {"accumulate": 9, "backend": "reference"},
+    )
     losses = [run(replace(config, **change), tmp_path).last_loss for change in changes]
-    assert losses == pytest.approx([losses[0]] * 4, rel=1e-10)
+    assert losses == pytest.approx([losses[0]] * 5, rel=1e-10)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import torch
 from nmt.hardware import row_sparse_plain
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+SMALL_BYTES = 4 << 20  # adding less than this in place takes no longer than a launch, and torch's is the quicker
 
 
 class RowSparse:
@@ -130,7 +131,7 @@ def _in_place(lhs: RowSparse, rhs: RowSparse, sign: int, out: RowSparse) -> None
     if sign < 0 and out is rhs:
         target, sign = target.neg_(), 1
     if other.count:
-        _backend(target.is_cuda).scatter(target, rows, values, sign)
+        _backend(values.nbytes > SMALL_BYTES and target.is_cuda).scatter(target, rows, values, sign)
 
 
 def _positions(part: RowSparse, whole: RowSparse) -> torch.Tensor:
@@ -141,8 +142,8 @@ def _positions(part: RowSparse, whole: RowSparse) -> torch.Tensor:
 
 
 @cache
-def _backend(on_gpu: bool) -> ModuleType:
-    if not on_gpu:
+def _backend(triton: bool) -> ModuleType:
+    if not triton:
         return row_sparse_plain
     from nmt.hardware import row_sparse_kernels  # Triton is not installed on every platform
 

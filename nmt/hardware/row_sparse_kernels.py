@@ -16,7 +16,7 @@ BLOCK_BYTES = 8192  # of values that one program moves
 
 
 @triton.jit(do_not_specialize=["lhs_ids", "rhs_ids", "n", "m"])
-def _plan(lhs_ids, rhs_ids, buffer, finished, row_count, n: tl.int64, m: tl.int64, TILE: tl.constexpr):  # type: ignore[no-untyped-def]
+def _plan(lhs_ids, rhs_ids, buffer, finished, row_count, n: tl.int64, m: tl.int64, TILE: tl.constexpr):
     """Merge the id lists, lhs first on a tie, and note for each place which rows it sums and where they go.
 
     `buffer` is [output ids | lhs row | rhs row | rank in its tile | first output row of each tile].
@@ -68,7 +68,7 @@ def _plan(lhs_ids, rhs_ids, buffer, finished, row_count, n: tl.int64, m: tl.int6
 
 
 @triton.jit(do_not_specialize=["lhs_ids", "rhs_ids", "places"])
-def _gather(  # type: ignore[no-untyped-def]
+def _gather(
     lhs_ids, rhs_ids, lhs, rhs, buffer, out, places: tl.int64,
     SIGN: tl.constexpr, TILE: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
@@ -87,7 +87,7 @@ def _gather(  # type: ignore[no-untyped-def]
 
 
 @triton.jit(do_not_specialize=["rows", "count"])
-def _scatter(  # type: ignore[no-untyped-def]
+def _scatter(
     target, rows, values, count: tl.int64,
     SIGN: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
@@ -101,7 +101,7 @@ def _scatter(  # type: ignore[no-untyped-def]
 
 
 @triton.jit
-def _block(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):  # type: ignore[no-untyped-def]
+def _block(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     """This program's rows [ROWS, 1] and columns [1, COLUMNS], and whether those are the first columns."""
     across: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
     program = tl.program_id(0).to(tl.int64)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-WIDTH_MULTIPLE = 64  # every width is padded to this, so odd sizes keep aligned loads and tensor cores
 SAVED_PARTS = 5  # a GRU step saves reset, update, candidate, the state's candidate term, and the old state
 
 GROWTH_INTERVAL = 2000  # clean updates after which the loss scale doubles

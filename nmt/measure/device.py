@@ -37,7 +37,7 @@ def select_device(name: str | None) -> torch.device:
     if not torch.cuda.is_available():
         cause = "PyTorch finds no CUDA GPU" if torch.version.cuda else "this PyTorch is built without CUDA"
         raise UserError(f"device={name} was asked for, but {cause}. Use device=cpu.")
-    index = int((name or "").partition(":")[2] or os.environ.get("LOCAL_RANK", 0))
+    index = int((name or "").partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise UserError(f"There is no cuda:{index}: this machine has {torch.cuda.device_count()} GPU(s).")
     torch.cuda.set_device(index)

@@ -32,10 +32,10 @@ class DecoderPasses:
         self.carry = space.buffer(space.rows, units, wide=True)
         self.d_score_weight = space.buffer(space.rows, space.annotation_width, wide=True)
 
-    def _attention(self, part: range, steps: int) -> Any:
+    def _attention(self, rows: int, steps: int, part: range) -> Any:
         sentences = Sentences(*(column[part.start :] for column in self.space.sentences(part.stop)))
         score_weight = self.space.blocks["score"].value[0]
-        return self.ops.Attention(self.memory.values, self.memory.keys, score_weight, sentences, steps)
+        return self.ops.Attention(self.memory.values, self.memory.keys, score_weight, sentences, steps, rows)
 
     def _queries(self, projected: Tensor) -> Tensor:
         return projected[..., 3 * self.space.units :]
@@ -52,26 +52,26 @@ class DecoderPasses:
 
     def decode(self, rows: int, steps: int, part: range) -> None:
         """Sentences are independent here, so parts of the batch can run side by side."""
-        attention, bias = self._attention(part, steps), self.space.blocks["middle_bias"].value
+        attention, bias = self._attention(rows, steps, part), self.space.blocks["middle_bias"].value
         self.carry[part.start : part.stop].zero_()  # also the ordinary launch that a recurrence must begin with
         for step in range(steps):
             now, later = _rows_at(step, rows, part), _rows_at(step + 1, rows, part)
             middle, projected = self.middle[now], self.projected[now]
             state, weight = self.memory.states[None, now], self.recurrent[None]
-            self.ops.gru_step(state, weight, self.from_input[now], middle[None], self.first_saved[now])
-            self.ops.step_linear(middle, self.middle_weight, bias, projected)
+            self.ops.gru_step(state, weight, self.from_input[now], middle[None], self.first_saved[now], rows)
+            self.ops.step_linear(middle, self.middle_weight, bias, projected, rows)
             attention.step(projected, middle, self.memory.states[later], self.second_saved[now], self.alignment[now])
 
     def decode_backward(self, rows: int, steps: int, part: range) -> None:
         """Expects the readout's `d_output` and `d_alignment`."""
-        attention, carry = self._attention(part, steps), self.carry[None, part.start : part.stop]
+        attention, carry = self._attention(rows, steps, part), self.carry[None, part.start : part.stop]
         self.d_first_state[_rows_at(steps, rows, part)].zero_()
         for step in reversed(range(steps)):
             now, later = _rows_at(step, rows, part), _rows_at(step + 1, rows, part)
             d_projected, d_second_input = self.d_projected[now], self.d_second_input[now]
             self.ops.gru_step_backward(
                 self.d_first_state[None, later], self.recurrent[None], carry, self.d_output[now],
-                self.second_saved[now], d_second_input, d_projected[None, :, : 3 * self.space.units],
+                self.second_saved[now], d_second_input, d_projected[None, :, : 3 * self.space.units], rows,
             )  # fmt: skip
             attention.step_backward(
                 self._queries(self.projected[now]), self.alignment[now], d_second_input,
@@ -79,7 +79,7 @@ class DecoderPasses:
             )  # fmt: skip
             self.ops.gru_step_backward(
                 d_projected[None], self.middle_weight[None], carry, None,
-                self.first_saved[now], self.d_first_input[now], self.d_first_state[None, now],
+                self.first_saved[now], self.d_first_input[now], self.d_first_state[None, now], rows,
             )  # fmt: skip
         own = slice(part.start, part.stop)
         projected, d_scores = (by_step(buffer, rows, steps)[:, own] for buffer in (self.projected, self.d_scores))

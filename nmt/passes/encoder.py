@@ -34,14 +34,14 @@ class EncoderPasses:
         states = by_step(self.states, rows, 4).zero_().chunk(2)
         for step in range(steps):
             old, new, reading = states[step % 2], states[1 - step % 2], self._reading(rows, step)
-            self.ops.gru_step(old, self.recurrent, self.from_input, new, self.saved, reading, self.annotations)
+            self.ops.gru_step(old, self.recurrent, self.from_input, new, self.saved, rows, reading, self.annotations)
 
     def read_backward(self, rows: int, steps: int) -> None:
         d_states, carry = by_step(self.d_states, rows, 4).zero_().chunk(2), by_step(self.carry, rows, 2).zero_()
         for step in reversed(range(steps)):
             self.ops.gru_step_backward(
                 d_states[step % 2], self.recurrent, carry, self.d_annotations, self.saved, self.d_input,
-                d_states[1 - step % 2], self._reading(rows, step), self.d_state,
+                d_states[1 - step % 2], rows, self._reading(rows, step), self.d_state,
             )  # fmt: skip
 
     def clear(self, rows: int, tokens: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 
@@ -41,6 +42,13 @@ class Queue:
         """Call once every library has been used in every lane."""
 
 
+@cache  # cuBLAS keeps a workspace for every stream that it has ever met
+def _lanes(device: int) -> dict[str, torch.cuda.Stream]:
+    """The main lane and its twin hold the recurrences, whose small kernels must not queue behind large ones."""
+    priorities = {"main": -1, "twin": -1, "side": 0, "exchange": 0}
+    return {name: torch.cuda.Stream(device, priority) for name, priority in priorities.items()}
+
+
 class GraphQueue(Queue):
     """One graph for each stage and size. An update's stages have sizes of their own, so graphs add up, not multiply."""
 
@@ -48,13 +56,7 @@ class GraphQueue(Queue):
         self.capturing = False
         self.graphs: dict[tuple[Hashable, ...], torch.cuda.CUDAGraph] = {}
         self.news: dict[str, torch.cuda.Event] = {}
-        # The main lane holds the recurrences, whose small kernels must not queue behind large ones.
-        self.lanes = {
-            "main": torch.cuda.Stream(priority=-1),
-            "twin": torch.cuda.Stream(priority=-1),
-            "side": torch.cuda.Stream(),
-            "exchange": torch.cuda.Stream(),
-        }
+        self.lanes = _lanes(torch.cuda.current_device())
         self.pools = {stream: torch.cuda.graph_pool_handle() for stream in self.lanes.values()}
         self.current = self.lanes["main"]
         self.current.wait_stream(torch.cuda.current_stream())

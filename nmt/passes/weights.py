@@ -96,7 +96,8 @@ class Weights:
         """The views that the kernels use. From now on, a copy in the compute type is kept."""
         if self.precision.compute != self.master.dtype:
             self.copy = self.master.to(self.precision.compute)
-        values, blocks = self.master if self.copy is None else self.copy, {}
+        values = self.master if self.copy is None else self.copy
+        blocks: dict[str, Block] = {}
         for block, names in (item for group in LAYOUT.values() for item in group.items()):
             if names[0] not in self._places:
                 blocks[block] = blocks["target_embedding"]

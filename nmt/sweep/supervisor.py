@@ -31,7 +31,7 @@ MEMORY_POLL_S = 0.02
 GRACE_S = 20.0  # to save and exit; torchrun kills its ranks after 30 s
 HANG_ALLOWANCE_S = 900.0
 UNBOUNDED_PHASES = ("loading data", "validation", "testing")  # as long as the user's corpus makes them
-PRELOADED = ["nmt.sweep.worker", "torch", "torch.utils.tensorboard"]  # none of them touches CUDA
+PRELOADED = ["nmt.sweep.worker", "torch", "torch.utils.tensorboard", "triton"]  # none of them touches CUDA
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Supervisor:
     def run(self, preload: bool = False) -> Record:
         """`preload` forks from a server that has torch loaded, which saves seconds on each later call."""
         context: Any = multiprocessing.get_context("forkserver" if preload else "spawn")
-        context.set_forkserver_preload(PRELOADED)
+        context.set_forkserver_preload([*PRELOADED, self.job.function.partition(":")[0]])
         inbox, outbox = context.Pipe(duplex=False)
         job = self.job
         process = context.Process(target=work, args=(job.function, job.config, job.folder, dict(os.environ), outbox))

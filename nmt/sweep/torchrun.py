@@ -19,9 +19,9 @@ def tell_other_ranks(record: Record) -> None:
     """For a rank that is about to be killed for its memory."""
     import torch.distributed as dist
 
-    from nmt.training.ranks import post_memory_failure
+    from nmt.training.ranks import post_failure
 
     assert record.failure is not None
     with suppress(dist.DistError):  # the job is over already
         store, rank, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=10)))
-        post_memory_failure(store, rank, record.failure)
+        post_failure(store, rank, record.status, record.failure)

@@ -30,7 +30,7 @@ class Passes(Protocol):
 class Backend:
     name: str
     kernels: str  # the package under nmt.kernels
-    explicit: bool  # hand-written passes over padded weights, rather than autograd
+    explicit: bool  # explicit passes, rather than autograd
     graphs: bool = False
 
     @property

@@ -26,26 +26,26 @@ def largest_rows(rehearse: Callable[[int], None], device: torch.device, limit_gb
 
 
 def _by_bisection(rehearse: Callable[[int], None], device: torch.device, room: float) -> int:
+    def forget() -> None:
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+
     def fits(rows: int) -> bool:
+        forget()
         try:
             rehearse(rows)
-            return peak_memory_bytes(device) <= room
         except RuntimeError as error:
             if not out_of_memory(error, "", device):
                 raise
             return False
-
-    def tried(rows: int) -> bool:
-        answer = fits(rows)
-        gc.collect()
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats(device)
-        return answer
+        return peak_memory_bytes(device) <= room
 
     low, high = 1, MOST_ROWS + 1
     while high > max(low + 1, low * 1.01):
         middle = max(int((low * high) ** 0.5), low + 1)
-        low, high = (middle, high) if tried(middle) else (low, middle)
+        low, high = (middle, high) if fits(middle) else (low, middle)
+    forget()
     return low
 
 

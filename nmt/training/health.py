@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from torch import Tensor
+
 from nmt.data.batches import Batch
 from nmt.kernels.layout import Outcome
 from nmt.measure.record import Failure, Status
@@ -62,8 +64,13 @@ class Health:
             raise TrainingFailed("diverged", Failure(message, remedy, "training", step))
 
 
+def _is_finite(values: Tensor) -> bool:
+    """Without a temporary of the same size, for which there may be no room."""
+    return not values.numel() or (math.isfinite(values.amax().item()) and math.isfinite(values.amin().item()))
+
+
 def _first_non_finite(probes: Iterable[tuple[str, Probe]]) -> tuple[str, Probe] | None:
-    return next(((phase, probe) for phase, probe in probes if not probe.values.isfinite().all()), None)
+    return next(((phase, probe) for phase, probe in probes if not _is_finite(probe.values)), None)
 
 
 def _parameter_probes(updater: Updater, phase: str) -> Iterator[tuple[str, Probe]]:
@@ -75,9 +82,7 @@ def _parameter_probes(updater: Updater, phase: str) -> Iterator[tuple[str, Probe
 
 
 def require_finite_weights(updater: Updater, step: int) -> None:
-    if not updater.weights.master.isfinite().all() and (
-        found := _first_non_finite(_parameter_probes(updater, "optimizer"))
-    ):
+    if not _is_finite(updater.weights.master) and (found := _first_non_finite(_parameter_probes(updater, "optimizer"))):
         raise _failure(updater, step, *found)
 
 

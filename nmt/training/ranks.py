@@ -12,22 +12,22 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from nmt.measure.record import Failure
+from nmt.measure.record import Failure, Status
 from nmt.measure.timer import Mark, mark
 
 # These only catch a hung rank, for a dead one is noticed at once.
 EXCHANGE_PATIENCE = timedelta(minutes=10)
 HOST_PATIENCE = timedelta(hours=2)  # rank 0 may be validating
-_FAILURE_KEY = "memory failure"
+_FAILURE_KEY = "failure"
 
 
 class PeerLost(Exception):
     """Another rank has died or has left with a failure."""
 
 
-def post_memory_failure(store: dist.Store, rank: int, failure: Failure) -> None:
+def post_failure(store: dist.Store, rank: int, status: Status, failure: Failure) -> None:
     """The store belongs to torchrun, so it outlives the rank."""
-    store.set(_FAILURE_KEY, json.dumps(asdict(failure) | {"message": f"Rank {rank}: {failure.message}"}))
+    store.set(_FAILURE_KEY, json.dumps([status, asdict(failure) | {"message": f"Rank {rank}: {failure.message}"}]))
 
 
 class Team:
@@ -44,10 +44,10 @@ class Team:
         """When each `sum_` since the last call began and ended."""
         return []
 
-    def report_memory_failure(self, failure: Failure) -> None:
+    def report_failure(self, status: Status, failure: Failure) -> None:
         """Say why this rank is leaving, for the others to find."""
 
-    def memory_failure_elsewhere(self) -> Failure | None:
+    def failure_elsewhere(self) -> tuple[Status, Failure] | None:
         return None
 
     def close(self) -> None:
@@ -92,13 +92,15 @@ class DistributedTeam(Team):
         spans, self.spans = self.spans, []
         return spans
 
-    def report_memory_failure(self, failure: Failure) -> None:
-        post_memory_failure(self.store, self.rank, failure)
+    def report_failure(self, status: Status, failure: Failure) -> None:
+        post_failure(self.store, self.rank, status, failure)
 
-    def memory_failure_elsewhere(self) -> Failure | None:
+    def failure_elsewhere(self) -> tuple[Status, Failure] | None:
         try:
-            posted = self.store.check([_FAILURE_KEY])
-            return Failure(**json.loads(self.store.get(_FAILURE_KEY))) if posted else None
+            if not self.store.check([_FAILURE_KEY]):
+                return None
+            status, fields = json.loads(self.store.get(_FAILURE_KEY))
+            return status, Failure(**fields)
         except dist.DistError:  # the store went with its node
             return None
 

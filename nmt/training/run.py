@@ -16,7 +16,7 @@ from nmt.measure import phase
 from nmt.measure.device import is_emulated, select_device, select_precision
 from nmt.measure.machine import machine_facts
 from nmt.measure.memory import limit_memory, out_of_memory, peak_memory_bytes
-from nmt.measure.record import Record
+from nmt.measure.record import Failure, Record
 from nmt.model.nematus import Nematus
 from nmt.training import results
 from nmt.training.backends import select_backend
@@ -42,14 +42,14 @@ def run(config: TrainConfig, folder: Path) -> Record:
     except TrainingFailed as failed:
         record.status, record.failure = failed.status, failed.failure
     except PeerLost:
-        theirs = job.team.memory_failure_elsewhere()
-        record.status, record.failure = ("oom", theirs) if theirs else ("error", results.peer_lost())
-    except (RuntimeError, MemoryError) as error:
+        record.status, record.failure = job.team.failure_elsewhere() or ("error", results.peer_lost())
+    except Exception as error:
         if not (failure := out_of_memory(error, phase.current(), job.device)):
+            job.team.report_failure("error", Failure(f"{type(error).__name__}: {error}", phase=phase.current()))
             raise
         failure.remedy = MEMORY_REMEDY
-        job.team.report_memory_failure(failure)
         record.status, record.failure = "oom", failure
+        job.team.report_failure("oom", failure)
     finally:
         job.close()
     return record

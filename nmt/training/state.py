@@ -43,17 +43,17 @@ class State:
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "State":
-        parts = {"health": Health(**stored["health"]), "quality": Quality(**stored["quality"])}
-        return cls(**stored | parts | {"place": Place(*stored["place"])})
+        parts: dict[str, Any] = {"health": Health(**stored["health"]), "quality": Quality(**stored["quality"])}
+        parts["place"] = Place(*stored["place"])
+        return cls(**stored | parts)
 
 
 def snapshot(config: TrainConfig, corpus: Corpus, updater: Updater, state: State | None) -> Checkpoint:
     """With `state`, one that a run can resume from."""
-    training = state and {
-        "state": asdict(state) | {"place": list(state.place)},
-        "optimizer": updater.optimizer.state(),
-        "corpus": corpus.fingerprint,
-    }
+    training = None
+    if state:
+        stored = asdict(state) | {"place": list(state.place)}
+        training = {"state": stored, "optimizer": updater.optimizer.state(), "corpus": corpus.fingerprint}
     tokenizers = corpus.source.tokenizer.state(), corpus.target.tokenizer.state()
     return Checkpoint(asdict(config), dict(updater.weights.model.state_dict()), *tokenizers, training)
 

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from nmt.config import OptimConfig
 from nmt.data.batches import Shape, filler
-from nmt.kernels.layout import WIDTH_MULTIPLE
 from nmt.measure.device import Precision
 from nmt.measure.timer import synchronize
 from nmt.model.nematus import Nematus
@@ -30,7 +29,7 @@ class Updater:
     ) -> None:  # fmt: skip
         self.backend, self.device, self.shapes, self.team = backend, device, shapes, team or Team()
         self.queue = GraphQueue() if backend.graphs else Queue()
-        self.weights = weights = Weights(model, device, precision, WIDTH_MULTIPLE if backend.explicit else 1)
+        self.weights = weights = Weights(model, device, precision, backend.ops.WIDTH_MULTIPLE)
         self.optimizer = Optimizer(backend.ops, self.queue, weights, config)
         loss = config.label_smoothing, self.optimizer.loss_scale
         self.passes: Passes = (
@@ -83,7 +82,7 @@ class Updater:
                 held.zero_()
             for part in self.sums[group]:
                 self.team.sum_(part)
-            self.queue.run(self.optimizer.measure, group)
+            self._measure(group)
 
     def _measure(self, group: str) -> None:
         with self.queue.lane("exchange"):

@@ -8,7 +8,10 @@ from nmt.kernels.fused.optimizer import adam_, judge_update_
 from nmt.kernels.fused.ragged import clear_tail_, compare, gather, spread
 from nmt.kernels.fused.words import dropout_, embed, embed_backward_
 
+WIDTH_MULTIPLE = 64  # every width is padded to this, so odd sizes keep aligned loads and tensor cores
+
 __all__ = [
+    "WIDTH_MULTIPLE",
     "Attention",
     "adam_",
     "clear_tail_",

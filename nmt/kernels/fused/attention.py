@@ -140,18 +140,21 @@ def key_gradient_kernel(
 
 
 class Attention:
-    def __init__(self, values: Tensor, keys: Tensor, score_weight: Tensor, sentences: Sentences, steps: int) -> None:
+    def __init__(
+        self, values: Tensor, keys: Tensor, score_weight: Tensor, sentences: Sentences, steps: int, batch_rows: int
+    ) -> None:
         self.values, self.keys, self.score_weight, self.sentences = values, keys, score_weight, sentences
         self.rows, self.stride = len(sentences.lengths), keys.stride(0)
-        self.steps = steps
+        self.steps, self.batch_rows = steps, batch_rows
 
     def _tile(self, kind: str, width: int) -> tiles.AttentionTile:
-        return tiles.attention(kind, self.rows, self.values.shape[1] // 3, width, self.keys.dtype)
+        return tiles.attention(kind, self.batch_rows, self.values.shape[1] // 3, width, self.keys.dtype)
 
     def _score(self, memory: Tensor, vectors: Tensor, weight: Tensor | None, out: Tensor) -> None:
         width = memory.shape[1]
         tile = self._tile("score", width)
-        score_kernel[triton.cdiv(min(tiles.likely_positions(self.rows, self.steps), out.shape[1]), tile.positions), self.rows](
+        blocks = triton.cdiv(self.steps + 4, tile.positions)  # a guess: longer sources take another round
+        score_kernel[blocks, self.rows](
             memory, vectors, weight, out, *self.sentences, out.shape[1], width, self.stride, vectors.stride(0),
             **tile.options(),
         )  # fmt: skip
@@ -184,9 +187,10 @@ class Attention:
         )  # fmt: skip
 
     def key_gradients(self, queries: Tensor, d_scores: Tensor, d_keys: Tensor, d_score_weight: Tensor) -> None:
-        (steps, _, width), batch_rows = queries.shape, queries.stride(0) // queries.stride(1)
+        steps, _, width = queries.shape
         tile = self._tile("d_key", width)
         key_gradient_kernel[width // tile.columns, self.rows](
             self.keys, queries, self.score_weight, d_scores, d_keys, d_score_weight, *self.sentences, d_scores.shape[2],
-            steps, batch_rows, width, self.stride, queries.stride(1), tile.positions, tile.columns, num_warps=tile.warps,
+            steps, self.batch_rows, width, self.stride, queries.stride(1),
+            tile.positions, tile.columns, num_warps=tile.warps,
         )  # fmt: skip

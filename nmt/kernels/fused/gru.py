@@ -134,11 +134,11 @@ def _placement(reading: Reading | None, units: int) -> tuple[Tensor | None, Tens
 
 
 def gru_step(
-    state: Tensor, weight: Tensor, from_input: Tensor, new_state: Tensor, saved: Tensor,
+    state: Tensor, weight: Tensor, from_input: Tensor, new_state: Tensor, saved: Tensor, batch_rows: int,
     reading: Reading | None = None, annotations: Tensor | None = None,
 ) -> None:  # fmt: skip
     directions, rows, units = state.shape
-    tile, product = tiles.step("forward", directions, rows, units, units, state.dtype), None
+    tile, product = tiles.step("forward", directions, batch_rows, units, units, state.dtype), None
     if tile is None:
         tile, product = tiles.GATES_ONLY, torch.bmm(state, weight.mT)
     starts, lengths, step, dim = _placement(reading, units)
@@ -150,10 +150,10 @@ def gru_step(
 
 def gru_step_backward(
     d_later: Tensor, weight: Tensor, carry: Tensor, d_output: Tensor | None, saved: Tensor, d_input: Tensor,
-    d_state: Tensor, reading: Reading | None = None, d_state_packed: Tensor | None = None,
+    d_state: Tensor, batch_rows: int, reading: Reading | None = None, d_state_packed: Tensor | None = None,
 ) -> None:  # fmt: skip
     (directions, rows, units), depth, dtype = carry.shape, d_later.shape[2], weight.dtype
-    tile, product = tiles.step("backward", directions, rows, units, depth, dtype), None
+    tile, product = tiles.step("backward", directions, batch_rows, units, depth, dtype), None
     starts, lengths, step, dim = _placement(reading, units)
     if tile is None:
         tile, product = tiles.GATES_ONLY, torch.bmm(d_later, weight)[None]
@@ -171,9 +171,9 @@ def gru_step_backward(
     )  # fmt: skip
 
 
-def step_linear(x: Tensor, weight: Tensor, bias: Tensor, out: Tensor) -> None:
+def step_linear(x: Tensor, weight: Tensor, bias: Tensor, out: Tensor, batch_rows: int) -> None:
     (rows, width), depth = out.shape, x.shape[1]
-    if tile := tiles.step("linear", 1, rows, width, depth, x.dtype):
+    if tile := tiles.step("linear", 1, batch_rows, width, depth, x.dtype):
         step_linear_kernel[tile.grid(1, rows, width)](x, weight, bias, out, rows, depth, width, **tile.options(x.dtype))
     else:
         torch.addmm(bias, x, weight.T, out=out)

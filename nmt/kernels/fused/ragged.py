@@ -14,7 +14,7 @@ def ragged_kernel(
     WIDTH: tl.constexpr, KIND: tl.constexpr, AVERAGE: tl.constexpr, ADD: tl.constexpr, PRECISION: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
 ):  # fmt: skip
-    """out = left @ right for one sentence. Strides are (sentence, row, column); a packed operand's first is per token."""
+    """out = left @ right for one sentence. Strides are (sentence or its first token, row, column)."""
     b = tl.program_id(0).to(tl.int64)
     start, length = tl.load(STARTS + b).to(tl.int64), tl.load(LENGTHS + b)
     if KIND == "gather":

@@ -24,7 +24,7 @@ class Card:
 def card() -> Card:
     if INTERPRETED:
         return Card(2, 99 * 1024, False)
-    facts = torch.cuda.get_device_properties(torch.cuda.current_device())
+    facts: Any = torch.cuda.get_device_properties(torch.cuda.current_device())
     return Card(facts.multi_processor_count, facts.shared_memory_per_block_optin, facts.major >= 9)
 
 
@@ -173,11 +173,6 @@ def attention(kind: str, rows: int, units: int, width: int, dtype: torch.dtype) 
     if kind == "attend":
         return AttentionTile(4, _divisor(width, 128), 1, evict) if large else AttentionTile(8, 64, 1)
     return AttentionTile(8, _divisor(width, 256 if kind == "d_query" else 128), 1, evict)
-
-
-def likely_positions(rows: int, steps: int) -> int:
-    """Source positions to start blocks for. A longer sentence takes a second round, which only a small batch feels."""
-    return steps * 3 // 2 + 8 if rows <= card().multiprocessors // 2 else steps + 4
 
 
 def loss(width: int, dtype: torch.dtype) -> tuple[int, int]:

@@ -8,7 +8,10 @@ from nmt.kernels.plain.optimizer import adam_, judge_update_
 from nmt.kernels.plain.ragged import clear_tail_, compare, gather, spread
 from nmt.kernels.plain.words import dropout_, embed, embed_backward_
 
+WIDTH_MULTIPLE = 1
+
 __all__ = [
+    "WIDTH_MULTIPLE",
     "Attention",
     "adam_",
     "clear_tail_",

@@ -11,7 +11,9 @@ from nmt.kernels.plain.ragged import Padded
 class Attention:
     """One batch's values [N, 3H] and keys [N, C], for one pass through its `steps` target positions."""
 
-    def __init__(self, values: Tensor, keys: Tensor, score_weight: Tensor, sentences: Sentences, steps: int) -> None:
+    def __init__(
+        self, values: Tensor, keys: Tensor, score_weight: Tensor, sentences: Sentences, steps: int, batch_rows: int
+    ) -> None:
         wide = accumulator(keys.dtype)
         self.padded = Padded(sentences)
         self.values, self.keys = self.padded.unpack(values).to(wide), self.padded.unpack(keys).to(wide).mul_(2)

@@ -32,6 +32,7 @@ def gru_step(
     from_input: Tensor,  # [tokens, D 3H]
     new_state: Tensor,  # [D, B, H], written
     saved: Tensor,  # [tokens, D 5H], written
+    batch_rows: int,  # B, or more if the rest of the batch runs alongside: kernels leave it room
     reading: Reading | None = None,  # without it, row b reads token b
     annotations: Tensor | None = None,  # [tokens, C], written
 ) -> None:
@@ -54,6 +55,7 @@ def gru_step_backward(
     saved: Tensor,  # [tokens, D 5H]
     d_input: Tensor,  # [tokens, D 3H], written: gradient of from_input
     d_state: Tensor,  # [D, B, 3H], written: gradient of this step's recurrent product
+    batch_rows: int,
     reading: Reading | None = None,
     d_state_packed: Tensor | None = None,  # [tokens, D 3H], written: the same, by token
 ) -> None:
@@ -76,6 +78,6 @@ def gru_step_backward(
             d_state_packed.chunk(directions, 1)[direction][token] = d_product
 
 
-def step_linear(x: Tensor, weight: Tensor, bias: Tensor, out: Tensor) -> None:
+def step_linear(x: Tensor, weight: Tensor, bias: Tensor, out: Tensor, batch_rows: int) -> None:
     """out = x @ weight.T + bias, inside a recurrence."""
     matmul(x, weight.T, out, bias)

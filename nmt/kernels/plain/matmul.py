@@ -12,10 +12,13 @@ CHUNK_ELEMENTS = 2**22  # a temporary of this size is reused by the allocator, w
 
 
 @cache
-def _prefers_onednn(dtype: torch.dtype, device: torch.device) -> bool:
-    """torch sends fp32 products to MKL, which leaves up to half of an AMD core unused."""
-    on_amd = device.type == "cpu" and "AMD" in processor_name()
-    return dtype == torch.float32 and on_amd and torch.backends.mkldnn.is_available()
+def _has_onednn_on_amd() -> bool:
+    return "AMD" in processor_name() and torch.backends.mkldnn.is_available()
+
+
+def _prefers_onednn(a: Tensor, b: Tensor) -> bool:
+    """torch sends fp32 products to MKL, which leaves up to half of an AMD core unused. oneDNN is slower to call."""
+    return a.dtype == torch.float32 and a.is_cpu and len(a) * b.numel() >= 2**23 and _has_onednn_on_amd()
 
 
 def _onednn(a: Tensor, b: Tensor) -> Tensor:
@@ -29,12 +32,12 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b. Half precision that the processor lacks is computed in fp32, as torch's emulation is 30 times slower."""
     if is_emulated(a.dtype, a.device):
         return product(a.float(), b.float()).to(a.dtype)
-    return _onednn(a, b) if _prefers_onednn(a.dtype, a.device) and a.numel() else a @ b
+    return _onednn(a, b) if _prefers_onednn(a, b) else a @ b
 
 
 def matmul(a: Tensor, b: Tensor, out: Tensor, add: Tensor | None = None) -> None:
     """out = a @ b + add. `add` is a bias or `out` itself. Without it, `out` may be wider in type than the operands."""
-    if out.dtype == a.dtype and not is_emulated(a.dtype, a.device) and not _prefers_onednn(a.dtype, a.device):
+    if out.dtype == a.dtype and not is_emulated(a.dtype, a.device) and not _prefers_onednn(a, b):
         torch.mm(a, b, out=out) if add is None else torch.addmm(add, a, b, out=out)
     elif add is None:
         out.copy_(product(a, b))

@@ -13,7 +13,7 @@ class Padded:
     """Moves between packed tokens [N, W] and padded sentences [B, longest, W]."""
 
     def __init__(self, sentences: Sentences) -> None:
-        self.longest, self.tokens = int(sentences.lengths.max()), int(sentences.lengths.sum())
+        self.longest, self.tokens = max(int(sentences.lengths.max()), 1), int(sentences.lengths.sum())
         positions = torch.arange(self.longest, device=sentences.lengths.device)
         self.real = positions < sentences.lengths[:, None]
         self.index = (sentences.starts[:, None] + positions) * self.real

@@ -1,0 +1,73 @@
+"""Data-parallel runs of the real command, on gloo."""
+
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import torch
+
+from nmt.measure.record import Record
+from nmt.training import checkpoint
+
+TINY = ["device=cpu", "model.dim=8", "model.dim_word=6", "data.vocab_size=50", "data.max_length=6", "optim.lr=0.01"]
+EXACT = [*TINY, "precision=fp64", "batch_size=7", "checkpoint.save=true"]
+TWO_RANKS = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+
+
+def command(launcher, *settings):
+    return [sys.executable, *launcher, "-m", "nmt.train", *map(str, settings)]
+
+
+def train(launcher, folder, *settings):
+    done = subprocess.run(command(launcher, f"hydra.run.dir={folder}", *settings), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return Record.load(folder), checkpoint.load(folder, "last").weights
+
+
+def test_two_ranks_equal_one_process(tmp_path):
+    alone, expected = train([], tmp_path / "alone", *EXACT, "max_steps=25")
+    for accumulate in (1, 4):  # with 8 shares of 7 sentences, one is empty
+        record, weights = train(
+            TWO_RANKS, tmp_path / str(accumulate), *EXACT, "max_steps=25", f"accumulate={accumulate}"
+        )
+        assert (record.first_loss, record.last_loss) == pytest.approx((alone.first_loss, alone.last_loss), rel=1e-9)
+        torch.testing.assert_close(weights, expected, rtol=0, atol=1e-9)
+        assert record.ranks == 2 and 0 < record.communication_share < 1
+        assert sum(record.rank_sentences_per_s) == pytest.approx(record.sentences_per_s, rel=0.2)
+
+
+def test_two_ranks_resume_exactly(tmp_path):
+    settings = *EXACT, "model.dropout=0.2"
+    _, expected = train(TWO_RANKS, tmp_path / "whole", *settings, "max_steps=25")
+    train(TWO_RANKS, tmp_path / "parts", *settings, "max_steps=9")
+    subprocess.run(command(TWO_RANKS, f"resume={tmp_path / 'parts'}", "max_steps=25"), check=True, capture_output=True)
+    torch.testing.assert_close(checkpoint.load(tmp_path / "parts", "last").weights, expected, rtol=0, atol=0)
+
+
+def test_a_nan_ends_both_ranks_with_that_status(tmp_path):
+    settings = *TINY[:-1], "optim.lr=1e38", "max_steps=50", f"hydra.run.dir={tmp_path}"
+    assert subprocess.run(command(TWO_RANKS, *settings), capture_output=True, timeout=120).returncode
+    assert Record.load(tmp_path).status == "nan"
+
+
+@pytest.mark.parametrize("rank", ["0", "1"])
+def test_killing_a_rank_ends_the_job_with_a_record(tmp_path, rank):
+    settings = *TINY, "max_seconds=300", "checkpoint.save=true", "checkpoint.every_seconds=0.2"
+    job = psutil.Popen(command(TWO_RANKS, *settings, f"hydra.run.dir={tmp_path}"), stderr=subprocess.DEVNULL)
+    try:
+        while not list(tmp_path.rglob("last.pt")):
+            assert job.poll() is None
+            time.sleep(0.1)
+        family = job.children(recursive=True)
+        next(child for child in job.children() if child.environ()["RANK"] == rank).kill()
+        assert job.wait(60)
+    finally:
+        if job.poll() is None:
+            job.terminate()
+    record = Record.load(tmp_path)
+    assert (record.status, record.sentences_per_s) == ("error", None)
+    assert "killed" in record.failure.message
+    _, alive = psutil.wait_procs(family, timeout=10)
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
