@@ -118,6 +118,17 @@ def test_diagnosis_names_where_a_nan_began(backend, device, phase):
     assert (failure.step, failure.phase) == (1, phase)
     assert failure.module.startswith(expected)
     assert "bf16" in failure.remedy
+    assert ("collapsed" in failure.message) == (phase == "backward")
+
+
+def test_weights_that_the_optimiser_broke_are_not_blamed_on_the_loss_scale():
+    tested = updater(EXPLICIT, "fp16", [SHAPE], WORDS, **SIZES)
+    tested.optimizer.loss_scale.fill_(64)
+    batch = random_batch(np.random.default_rng(0), SHAPE, WORDS)
+    update(tested, batch, lr=1e39)
+    failure = diagnose(tested, [batch], 2, update(tested, batch)).failure
+    assert (failure.step, failure.phase) == (1, "optimizer")
+    assert "collapsed" not in failure.message and "bf16" not in failure.remedy
 
 
 def test_learning_rate_schedules():

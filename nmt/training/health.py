@@ -92,26 +92,29 @@ def diagnose(updater: Updater, shares: list[Batch], step: int, report: Report) -
     found = _first_non_finite(_parameter_probes(updater, "optimizer"))
     if found:
         return _failure(updater, step - 1, *found)
+    collapsed = math.isfinite(report.cost) and updater.weights.precision.scales_loss
     for share in shares:
         found = _first_non_finite(updater.passes.probes(share))
         if found := found or _first_non_finite(_parameter_probes(updater, "backward")):
-            return _failure(updater, step, *found)
+            return _failure(updater, step, *found, collapsed)
     if not math.isfinite(report.cost):
         return _failure(updater, step, "forward", Probe("loss", "cost", updater.weights.cost))
-    return _failure(updater, step, "optimizer", Probe("clipping", "gradient norm", updater.optimizer.squares))
+    return _failure(
+        updater, step, "optimizer", Probe("clipping", "gradient norm", updater.optimizer.squares), collapsed
+    )
 
 
-def _failure(updater: Updater, step: int, phase: str, probe: Probe) -> TrainingFailed:
+def _failure(updater: Updater, step: int, phase: str, probe: Probe, collapsed: bool = False) -> TrainingFailed:
     precision = updater.weights.precision
     where = "in the optimiser's step" if phase == "optimizer" else f"in the {phase} pass"
     message = f"Update {step} went non-finite {where}, first in {probe.module} ({probe.tensor})."
+    message += " The loss scale had collapsed to 1." if collapsed else ""
     remedy = "Lower optim.lr, or add optim.warmup_steps."
     if precision.name == "fp16_pure":
         remedy = (
             "float16 cannot hold Adam's epsilon or the squares of gradients. "
             "Use precision=fp16, which keeps them and the weights in fp32."
         )
-    elif precision.scales_loss:
-        message += " The loss scale had collapsed to 1." if phase != "forward" else ""
+    elif precision.scales_loss and phase != "optimizer":
         remedy += " Or use precision=bf16, which has the range of fp32."
     return TrainingFailed("nan", Failure(message, remedy, phase, step, probe.module, probe.tensor))

@@ -17,7 +17,7 @@ ROWS = 25
 def profile_updates(run: Callable[[], int], device: torch.device, folder: Path | None) -> str:
     """`run` makes some updates and says how many. Gives the table, which is also written to `folder`."""
     activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if device.type == "cuda" else [])]
-    with profile(activities=activities) as profiler:
+    with profile(activities=activities, acc_events=True) as profiler:
         updates = run()
         synchronize(device)
     micros, calls = Counter[str](), Counter[str]()
