@@ -16,12 +16,13 @@ quickly = settings(max_examples=20, derandomize=True, deadline=None, database=No
 @pytest.fixture(scope="module", params=["plain", "interpreted", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(row_sparse, "SMALL_BYTES", 0)  # these matrices are small, but it is our kernel that is tested
+        if request.param != "plain":  # these matrices are small, but it is our kernel that is tested
+            patch.setattr(row_sparse, "SMALL_BYTES", 0)
         if request.param == "interpreted":
             if torch.cuda.is_available():
                 pytest.skip("the kernels run compiled here")
             kernels = pytest.importorskip("nmt.hardware.row_sparse_kernels")
-            patch.setattr(row_sparse, "_backend", lambda triton: kernels)
+            patch.setattr(row_sparse, "_backend", lambda on_gpu: kernels)
         yield "cuda" if request.param == "cuda" else "cpu"
 
 

@@ -14,6 +14,7 @@ import sentencepiece
 
 from nmt.data.corpus import EOS, UNKNOWN, Tokenizer
 from nmt.data.text import one_line
+from nmt.data.workers import threads_a_worker
 from nmt.errors import UserError
 
 RESERVED = ("eos", "UNK")
@@ -126,7 +127,8 @@ class SentencePieceTokenizer:
 
     def encode(self, lines: list[str]) -> list[list[int]]:
         lines = [line.replace(SPACE_MARK, self.space_mark_as) for line in lines]
-        return [[*map(self._our_ids.__getitem__, ids), EOS] for ids in self._processor.encode(lines, num_threads=1)]
+        encoded = self._processor.encode(lines, num_threads=threads_a_worker())
+        return [[*map(self._our_ids.__getitem__, ids), EOS] for ids in encoded]
 
     def decode(self, sentences: list[list[int]]) -> list[str]:
         lines = (self._processor.decode([self._model_ids[i] for i in _before_eos(ids)]) for ids in sentences)

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from nmt.data.pairs import ParallelText, Rows
 
-MAX_WORKERS = 16  # bounds memory, at about 70 MB each
+MAX_WORKERS = 8  # bounds memory, at about 110 MB each; further cores run the tokenizer's own threads
 PARALLEL_FROM_CHARACTERS = 20_000_000  # less is done before workers would pay for their start
 
 Result = TypeVar("Result")
@@ -40,6 +40,10 @@ def map_chunks(work: Callable[[Rows], Result], text: ParallelText, task: str) ->
             yield from (pipe.recv() for pipe in busy)
     except (EOFError, ConnectionError) as error:
         raise RuntimeError(f"{task} failed because a worker process died.") from error
+
+
+def threads_a_worker() -> int:
+    return -(-_usable_cores() // MAX_WORKERS)
 
 
 def _usable_cores() -> int:

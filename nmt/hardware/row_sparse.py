@@ -104,7 +104,14 @@ def _combine(lhs: RowSparse, rhs: RowSparse, sign: int, out: RowSparse | None) -
         return _into_new(lhs, rhs, sign)
     if out is not lhs and out is not rhs:
         raise ValueError("out must be one of the two operands.")
-    _in_place(lhs, rhs, sign, out)
+    other = rhs if out is lhs else lhs
+    if sign > 0 and out.count == out._kind[0] and 0 < other.values.nbytes <= SMALL_BYTES:
+        try:
+            out.values.index_add_(0, other.ids, other.values)
+            return out
+        except RuntimeError:  # torch refuses operands that share memory, before it writes anything
+            pass
+    _in_place(other, sign, out, out is lhs)
     return out
 
 
@@ -118,20 +125,19 @@ def _into_new(lhs: RowSparse, rhs: RowSparse, sign: int) -> RowSparse:
     return lhs._like(*_backend(lhs.values.is_cuda).merge(lhs.ids, lhs.values, rhs.ids, rhs.values, sign))
 
 
-def _in_place(lhs: RowSparse, rhs: RowSparse, sign: int, out: RowSparse) -> None:
-    other = rhs if out is lhs else lhs
+def _in_place(other: RowSparse, sign: int, out: RowSparse, out_is_lhs: bool) -> None:
     rows = other.ids if out.count == out._kind[0] else _positions(other, out)
     target, values = out.values, other.values
     if -values.nbytes < values.data_ptr() - target.data_ptr() < target.nbytes:  # they overlap
         values = values.clone()
     if other.count == out.count:  # the same rows
-        a, b = (target, values) if out is lhs else (values, target)
+        a, b = (target, values) if out_is_lhs else (values, target)
         torch.add(a, b, alpha=sign, out=target)
         return
-    if sign < 0 and out is rhs:
+    if sign < 0 and not out_is_lhs:
         target, sign = target.neg_(), 1
     if other.count:
-        _backend(values.nbytes > SMALL_BYTES and target.is_cuda).scatter(target, rows, values, sign)
+        _backend(target.is_cuda).scatter(target, rows, values, sign)
 
 
 def _positions(part: RowSparse, whole: RowSparse) -> torch.Tensor:
@@ -142,8 +148,8 @@ def _positions(part: RowSparse, whole: RowSparse) -> torch.Tensor:
 
 
 @cache
-def _backend(triton: bool) -> ModuleType:
-    if not triton:
+def _backend(on_gpu: bool) -> ModuleType:
+    if not on_gpu:
         return row_sparse_plain
     from nmt.hardware import row_sparse_kernels  # Triton is not installed on every platform
 

@@ -116,11 +116,11 @@ class _Launcher:
     def __init__(self, kernel: Any, *constants: int) -> None:
         self.kernel, self.constants, self.compiled = kernel, constants, None
 
-    def __call__(self, programs: int, *arguments: torch.Tensor | int) -> None:
+    def __call__(self, programs: int, tensors: tuple[torch.Tensor, ...], *sizes: int) -> None:
         if self.compiled is None:  # and always under Triton's interpreter, which compiles nothing
-            self.compiled = self.kernel[(programs,)](*arguments, *self.constants)
-        else:
-            self.compiled[programs, 1, 1](*arguments, *self.constants)
+            self.compiled = self.kernel[(programs,)](*tensors, *sizes, *self.constants)
+        else:  # given a tensor rather than its address, Triton would ask the driver about it
+            self.compiled[programs, 1, 1](*map(torch.Tensor.data_ptr, tensors), *sizes, *self.constants)
 
 
 class _Kernels:
@@ -161,7 +161,7 @@ def _kernels(a: torch.Tensor, b: torch.Tensor, sign: int) -> _Kernels:
 def merge(
     lhs_ids: torch.Tensor, lhs: torch.Tensor, rhs_ids: torch.Tensor, rhs: torch.Tensor, sign: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Ids and values of lhs + sign * rhs. They are views of buffers with room for both sides' rows."""
+    """Ids and values of lhs + sign * rhs. They keep buffers with room for both sides' rows."""
     if lhs.is_cuda and lhs.get_device() != torch.cuda.current_device():
         with torch.cuda.device(lhs.device):
             return merge(lhs_ids, lhs, rhs_ids, rhs, sign)
@@ -169,15 +169,15 @@ def merge(
     n, m = lhs_ids.numel(), rhs_ids.numel()
     tiles = -(-(n + m) // TILE)
     buffer = lhs_ids.new_empty(4 * (n + m) + tiles)
-    kernels.plan(tiles, lhs_ids, rhs_ids, buffer, kernels.finished, kernels.row_count, n, m)
+    kernels.plan(tiles, (lhs_ids, rhs_ids, buffer, kernels.finished, kernels.row_count), n, m)
     if kernels.planned is not None:
         kernels.planned.record()
-    out = lhs.new_empty((n + m, kernels.width))
-    kernels.gather(kernels.programs(n + m), lhs_ids, rhs_ids, lhs, rhs, buffer, out, n + m)
+    out = lhs.new_empty(n + m, kernels.width)
+    kernels.gather(kernels.programs(n + m), (lhs_ids, rhs_ids, lhs, rhs, buffer, out), n + m)
     if kernels.planned is not None:
         kernels.planned.synchronize()
     count = int(kernels.row_count.item())
-    return buffer[:count], out[:count]
+    return buffer.resize_(count), out.resize_(count, kernels.width)  # quicker than slicing, and as free of copies
 
 
 def scatter(target: torch.Tensor, rows: torch.Tensor, values: torch.Tensor, sign: int) -> None:
@@ -186,4 +186,4 @@ def scatter(target: torch.Tensor, rows: torch.Tensor, values: torch.Tensor, sign
         with torch.cuda.device(target.device):
             return scatter(target, rows, values, sign)
     kernels, count = _kernels(target, values, sign), rows.numel()
-    return kernels.scatter(kernels.programs(count), target, rows, values, count)
+    return kernels.scatter(kernels.programs(count), (target, rows, values), count)

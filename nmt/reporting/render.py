@@ -110,7 +110,7 @@ def _show(value: Any, spec: str) -> str:
         return ""
     if isinstance(value, str | bool):
         return str(value)
-    if isinstance(value, float) and spec.endswith("g") and 1000 <= abs(value) < 1e9:
+    if isinstance(value, float) and spec.endswith("g") and 999.5 <= abs(value) < 1e9:
         return f"{value:,.0f}"  # rather than 2.45e+04
     return format(value, spec)
 
