@@ -1,6 +1,6 @@
 """Train the Nematus model and measure its throughput.
 
-python -m nmt.train precision=fp16                          a short benchmark
+python -m nmt.train precision=fp16                             a short benchmark
 python -m nmt.train -m precision=fp16,fp32 batch_size=40,256   a sweep, with a report
 python -m nmt.train data.source=a.en data.target=a.de max_epochs=10
 python -m nmt.train resume=RUN

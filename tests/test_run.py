@@ -12,6 +12,7 @@ from nmt.config import CheckpointConfig, ModelConfig, OptimConfig, TrainConfig, 
 from nmt.data.config import DataConfig
 from nmt.errors import CannotRunHere, UserError
 from nmt.measure.record import GB
+from nmt.model.search import BATCH_BYTES
 from nmt.training import checkpoint, fitting, results
 from nmt.training.run import run
 from nmt.training.stepper import Stepper
@@ -155,6 +156,12 @@ def test_validation_stops_early_and_keeps_the_best(tmp_path):
     assert 0 < record.seconds_to_target_bleu < record.training_s
     assert record.bleu is not None and "tok:13a" in record.bleu_signature
     assert checkpoint.load(tmp_path, "best").training is None
+
+
+def test_no_room_for_validation_shows_before_training(tmp_path, monkeypatch):
+    monkeypatch.setitem(BATCH_BYTES, "cpu", 2**50)
+    record = run(tiny(data=SAMPLE, max_epochs=1), tmp_path)
+    assert (record.status, record.failure.phase, record.steps) == ("oom", "warm-up", 0)
 
 
 def test_profiling_writes_a_trace_and_adds_no_updates(tmp_path):

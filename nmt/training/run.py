@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 import psutil
+import torch
 
 from nmt.config import TrainConfig
 from nmt.data.batches import POOL_BATCHES, Batches, BySentences, ByTokens, Place, Shape
@@ -18,6 +19,7 @@ from nmt.measure.machine import machine_facts
 from nmt.measure.memory import limit_memory, out_of_memory, peak_memory_bytes
 from nmt.measure.record import Failure, Record
 from nmt.model.nematus import Nematus
+from nmt.model.search import BATCH_BYTES
 from nmt.training import results
 from nmt.training.backends import select_backend
 from nmt.training.fitting import MOST_ROWS, largest_rows
@@ -84,7 +86,7 @@ class _Run:
         record.ranks = self.team.size
         self.loop = loop = self._build(corpus)
         phase.enter("warm-up")
-        loop.updater.warm_up()
+        self._warm_up(loop.updater, corpus)
         self.team.gather(None)
         record.startup_s = time.time() - psutil.Process().create_time()
         if not loop.train():
@@ -138,9 +140,15 @@ class _Run:
             raise UserError(f"The fused path takes at most {MOST_ROWS:,} sentences in one pass. Raise accumulate.")
         return updater
 
+    def _warm_up(self, updater: Updater, corpus: Corpus) -> None:
+        updater.warm_up()
+        if (corpus.valid or corpus.test) and not self.config.is_short_benchmark:
+            # If beam search will not fit, find out now rather than after an epoch.
+            torch.ones(BATCH_BYTES[self.device.type] * 5 // 4, dtype=torch.uint8, device=self.device)
+
     def _largest_rows(self, corpus: Corpus) -> int:
         def rehearse(rows: int) -> None:
-            self._updater(self._model(corpus), BySentences(corpus, rows, 1).shapes()[:1]).warm_up()
+            self._warm_up(self._updater(self._model(corpus), BySentences(corpus, rows, 1).shapes()[:1]), corpus)
 
         phase.enter("finding the batch size")
         rows = min(self.team.gather(largest_rows(rehearse, self.device, self.config.memory_limit_gb)))
