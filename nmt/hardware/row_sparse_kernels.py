@@ -107,7 +107,7 @@ def _block(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     program = tl.program_id(0).to(tl.int64)
     rows = program // across * ROWS + tl.arange(0, ROWS)
     columns = program % across * COLUMNS + tl.arange(0, COLUMNS)
-    return rows[:, None], columns[None, :], program % across == 0
+    return rows[:, None], columns[None, :], (program % across + 0 * rows)[:, None] == 0
 
 
 class _Launcher:

@@ -79,7 +79,7 @@ def _batches(model: Nematus, sizes: np.ndarray) -> Iterator[list[int]]:
     while len(waiting):
         ahead = sizes[waiting[: budget // sizes[waiting[0], 0] + 1]]
         needed = np.maximum.accumulate(ahead).sum(1) * np.arange(1, len(ahead) + 1)
-        batch, waiting = np.split(waiting, [max(1, np.count_nonzero(needed <= budget))])
+        batch, waiting = np.split(waiting, [max(1, int(np.count_nonzero(needed <= budget)))])
         yield batch.tolist()
 
 

@@ -65,7 +65,7 @@ class DistributedTeam(Team):
                 "nccl" if on_gpu else "gloo", store=dist.PrefixStore("groups", self.store), rank=self.rank,
                 world_size=self.size, timeout=EXCHANGE_PATIENCE, device_id=device if on_gpu else None,
             )  # fmt: skip
-            self.hosts = dist.new_group(backend="gloo", timeout=HOST_PATIENCE)
+            self.hosts: Any = dist.new_group(backend="gloo", timeout=HOST_PATIENCE)
 
     @contextmanager
     def _peers(self) -> Iterator[None]:

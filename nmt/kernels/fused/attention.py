@@ -25,6 +25,11 @@ def _fetch(columns, s, length, STRIDE: tl.constexpr, EVICT: tl.constexpr):
 
 
 @triton.jit
+def _first_program_only(length):
+    return tl.where(tl.program_id(0) == 0, length, 0)
+
+
+@triton.jit
 def score_kernel(
     MEMORY, VECTORS, SCORE_WEIGHT, OUT, STARTS, LENGTHS, positions,
     WIDTH: tl.constexpr, STRIDE: tl.constexpr, VECTOR_STRIDE: tl.constexpr,
@@ -38,7 +43,7 @@ def score_kernel(
     if SCORE_WEIGHT is not None:
         weight = load(SCORE_WEIGHT + n, n < WIDTH)[None, :]
     await_previous_kernel(EARLY)
-    vector = load(VECTORS + b * VECTOR_STRIDE + n, (n < WIDTH) & (first < length))[None, :]
+    vector = load(VECTORS + b * VECTOR_STRIDE + n, n < tl.where(first < length, WIDTH, 0))[None, :]
     while first < length:
         s = first + tl.arange(0, BS)
         out = OUT + b * positions + s
@@ -71,7 +76,7 @@ def attend_kernel(
     top = tl.max(scores)
     odds = tl.exp(scores - top)
     share = 1 / tl.sum(odds)
-    tl.store(ALIGNMENT + b * positions + span, odds * share, (span < length) & (tl.program_id(0) == 0))
+    tl.store(ALIGNMENT + b * positions + span, odds * share, span < _first_program_only(length))
     zero = zeros_for(VALUES, (BS, BN))
     reset_sum, update_sum, candidate_sum, first = zero, zero, zero, 0
     while first < length:
@@ -105,7 +110,7 @@ def query_gradient_kernel(
     d_alignment, d_chunk = load(D_ALIGNMENT + at + span, span < length), load(D_ALIGNMENT + at + s, s < length)
     # A rounded alignment does not quite sum to 1; dividing by its sum keeps the score gradients summing to 0.
     mean = tl.sum(alignment * d_alignment) / tl.maximum(tl.sum(alignment), 0.5)
-    tl.store(D_SCORES + at + span, alignment * (d_alignment - mean), (span < length) & (tl.program_id(0) == 0))
+    tl.store(D_SCORES + at + span, alignment * (d_alignment - mean), span < _first_program_only(length))
     total, first = zeros_for(KEYS, (BS, BN)), 0
     while first < length:
         hidden = tanh(widen(rows) + query[None, :], KEYS)

@@ -9,22 +9,22 @@ from nmt.kernels.fused.common import load, widen
 
 @triton.jit
 def _word(IDS, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    """Offsets of this program's token and of its word's row, and the mask of real columns."""
+    """Offsets of this program's token and of its word's row, then the masks of each."""
     token, n = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     word = tl.load(IDS + token).to(tl.int64)
-    return token * WIDTH + n, word * WIDTH + n, n < WIDTH, word >= 0
+    return token * WIDTH + n, word * WIDTH + n, n < WIDTH, n < tl.where(word >= 0, WIDTH, 0)
 
 
 @triton.jit
 def embed_kernel(IDS, TABLE, OUT, SCALE: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     token, word, inside, real = _word(IDS, WIDTH, BLOCK)
-    tl.store(OUT + token, load(TABLE + word, inside & real) * SCALE, inside)
+    tl.store(OUT + token, load(TABLE + word, real) * SCALE, inside)
 
 
 @triton.jit
 def embed_backward_kernel(IDS, D_OUT, D_TABLE, SCALE: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     token, word, inside, real = _word(IDS, WIDTH, BLOCK)
-    tl.atomic_add(D_TABLE + word, load(D_OUT + token, inside) * SCALE, inside & real, sem="relaxed")
+    tl.atomic_add(D_TABLE + word, load(D_OUT + token, inside) * SCALE, real, sem="relaxed")
 
 
 def embed(ids: Tensor, table: Tensor, out: Tensor, scale: float) -> None:
