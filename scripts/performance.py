@@ -120,7 +120,7 @@ class Figures:
             record = self._train(f"outside-{count}", *self.europarl, "precision=fp16", f"max_steps={count}")
             seconds.append(time.perf_counter() - start)
         folder = self.out / f"outside-{steps[1]}"
-        rates, memory = scalars(folder, "speed/sentences_per_s")[1:], scalars(folder, "memory/peak_gb")
+        rates, memory = scalars(folder, "speed/sentences_per_s"), scalars(folder, "memory/peak_gb")
         tenth = len(rates) // 10
         yield {
             "reported": record.sentences_per_s,

@@ -57,6 +57,8 @@ def test_a_run_reports_what_it_did(tmp_path):
     assert not list(tmp_path.rglob("*.pt"))
     events = EventAccumulator(str(tmp_path)).Reload()
     assert [event.step for event in events.Scalars("train/loss")] == [1, 20, 40, 60]
+    pools = [window["sentences"] / window["seconds"] for window in record.windows[:2]]
+    assert [event.value for event in events.Scalars("speed/sentences_per_s")][:2] == pytest.approx(pools)
     assert {"speed/sentences_per_s", "train/gradient_norm", "train/loss_scale"} <= set(events.Tags()["scalars"])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-STARTING = "starting"
+STARTING = "start-up"
 
 _current = STARTING
 _listeners: list[Callable[[str], None]] = []

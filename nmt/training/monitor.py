@@ -12,7 +12,7 @@ from nmt.measure.record import GB
 from nmt.measure.throughput import Work
 from nmt.training.health import Report
 
-SLOW_UPDATE_S = 0.25  # slower updates are logged one by one, faster ones by the pool
+LONGEST_SILENCE_S = 5.0  # the loss is logged once a pool, or this often if that is sooner
 
 
 class Monitor:
@@ -23,36 +23,41 @@ class Monitor:
         self.bar = tqdm(
             total=1, bar_format="{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}", leave=False, disable=None
         )
-        self.work, self.cost, self.tokens = Work(), 0.0, 0
+        self.step, self.pool = resumed_at, Work()
+        self.cost, self.tokens, self.silence = 0.0, 0, 0.0
+        self.has_rates = False
 
     def observe(
         self, step: int, work: Work, report: Report, tokens: int, lr: float, skipped: int, ends_pool: bool
     ) -> None:
-        self.work, self.cost, self.tokens = self.work + work, self.cost + report.cost, self.tokens + tokens
-        if not (ends_pool or work.seconds > SLOW_UPDATE_S or step == 1):
-            return
-        work, loss = self.work, self.cost / self.tokens
-        scalars = {
-            "speed/sentences_per_s": work.sentences / work.seconds,
-            "speed/source_tokens_per_s": work.source_tokens / work.seconds,
-            "speed/target_tokens_per_s": work.target_tokens / work.seconds,
-            "train/loss": loss,
-            "train/gradient_norm": report.gradient_norm,
-            "train/loss_scale": report.loss_scale,
-            "train/skipped_updates": skipped,
-            "train/learning_rate": lr,
-            "memory/peak_gb": peak_memory_bytes(self.device) / GB,
-        }
-        for tag, value in scalars.items():
+        self.step, self.pool, self.silence = step, self.pool + work, self.silence + work.seconds
+        self.cost, self.tokens = self.cost + report.cost, self.tokens + tokens
+        if ends_pool or self.silence > LONGEST_SILENCE_S or step == 1:
+            loss = self.cost / self.tokens
+            self._log("train", loss=loss, gradient_norm=report.gradient_norm, loss_scale=report.loss_scale)
+            self._log("train", skipped_updates=skipped, learning_rate=lr)
+            self._log("memory", peak_gb=peak_memory_bytes(self.device) / GB)
+            rate = self.pool.sentences / self.pool.seconds
+            self.bar.set_postfix_str(f"update {step:,}, loss {loss:.3f}, {rate:,.0f} sentences/s", refresh=False)
+            self.cost, self.tokens, self.silence = 0.0, 0, 0.0
+        if ends_pool:  # a single batch's rate would say more about its length than about the machine
+            self._log_rates()
+
+    def _log_rates(self) -> None:
+        amounts = {name: getattr(self.pool, name) for name in ("sentences", "source_tokens", "target_tokens")}
+        self._log("speed", **{f"{name}_per_s": amount / self.pool.seconds for name, amount in amounts.items()})
+        self.pool, self.has_rates = Work(), True
+
+    def _log(self, group: str, **scalars: float) -> None:
+        for name, value in scalars.items():
             if math.isfinite(value):
-                self.writer.add_scalar(tag, value, step)
-        status = f"update {step:,}, loss {loss:.3f}, {work.sentences / work.seconds:,.0f} sentences/s"
-        self.bar.set_postfix_str(status, refresh=False)
-        self.work, self.cost, self.tokens = Work(), 0.0, 0
+                self.writer.add_scalar(f"{group}/{name}", value, self.step)
 
     def show(self, progress: float) -> None:
         self.bar.update(min(progress, 1) - self.bar.n)
 
-    def close(self) -> None:
+    def close(self, succeeded: bool) -> None:
+        if succeeded and not self.has_rates:
+            self._log_rates()
         self.bar.close()
         self.writer.close()

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import timedelta
@@ -33,15 +33,19 @@ def post_failure(store: dist.Store, rank: int, status: Status, failure: Failure)
 class Team:
     rank, size = 0, 1
 
-    def sum_(self, tensor: Tensor) -> None:
-        """Over all ranks, on the current stream."""
+    def sum_(self, tensors: list[Tensor], then: Callable[[], None]) -> None:
+        """Start summing over all ranks. `then` may use the sums, and has been called once `finish_sums` returns."""
+        then()
+
+    def finish_sums(self) -> None:
+        pass
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's value. This passes between the hosts, and does not wait for any GPU."""
         return [value]
 
     def take_spans(self) -> list[tuple[Mark, Mark]]:
-        """When each `sum_` since the last call began and ended."""
+        """Since the last call: when a GPU was exchanging, or a CPU was waiting for an exchange."""
         return []
 
     def report_failure(self, status: Status, failure: Failure) -> None:
@@ -58,6 +62,7 @@ class DistributedTeam(Team):
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.spans: list[tuple[Mark, Mark]] = []
+        self.pending: list[tuple[list[Any], Callable[[], None]]] = []
         on_gpu = device.type == "cuda"
         with self._peers():
             self.store, self.rank, self.size = next(dist.rendezvous("env://"))
@@ -76,10 +81,29 @@ class DistributedTeam(Team):
         except RuntimeError as error:  # gloo has no class of its own for a closed connection
             raise PeerLost(str(error).splitlines()[0]) from error
 
-    def sum_(self, tensor: Tensor) -> None:
+    def sum_(self, tensors: list[Tensor], then: Callable[[], None]) -> None:
+        if self.device.type == "cuda":  # the caller's stream runs beside the backward pass
+            with self._exchanging():
+                for tensor in tensors:
+                    dist.all_reduce(tensor)
+            then()
+        else:  # gloo's own threads do
+            with self._peers():
+                self.pending.append(([dist.all_reduce(tensor, async_op=True) for tensor in tensors], then))
+
+    def finish_sums(self) -> None:
+        while self.pending:
+            exchanges, then = self.pending.pop(0)
+            with self._exchanging():
+                for exchange in exchanges:
+                    exchange.wait()
+            then()
+
+    @contextmanager
+    def _exchanging(self) -> Iterator[None]:
         start = mark(self.device)
         with self._peers():
-            dist.all_reduce(tensor)
+            yield
         self.spans.append((start, mark(self.device)))
 
     def gather(self, value: Any) -> list[Any]:

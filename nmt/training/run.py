@@ -192,7 +192,7 @@ class _Run:
         if self.loop:
             results.describe_learning(record, self.loop)
             if self.loop.monitor:
-                self.loop.monitor.close()
+                self.loop.monitor.close(succeeded=record.sentences_per_s is not None)
         if record.status in ("ok", "interrupted"):  # after a failure, closing could wait for ranks that are gone
             self.team.close()
         self.loop = None

@@ -1,6 +1,7 @@
 """One update: passes over this rank's shares of a batch, the exchange of gradients, and the optimiser's step."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -46,9 +47,9 @@ class Updater:
     def share_weights(self) -> None:
         """Give every rank those of rank 0: another processor may round the initialisation differently."""
         master = self.weights.master
-        self.team.sum_(master.zero_() if self.team.rank else master)
+        self.team.sum_([master.zero_() if self.team.rank else master], then=self.weights.refresh_copy)
+        self.team.finish_sums()
         self.team.take_spans()
-        self.weights.refresh_copy()
 
     def warm_up(self) -> None:
         """Meet the largest shape, compile every kernel and capture every graph. Weights and state stay as they are."""
@@ -65,6 +66,7 @@ class Updater:
         for share in shares[:-1]:
             self.passes.compute(share, self._hold)
         self.passes.compute(shares[-1], self._complete)
+        self.team.finish_sums()
         self.optimizer.step(lr)
 
     def finish(self) -> None:
@@ -80,9 +82,7 @@ class Updater:
             for held, part in zip(self.held.get(group, ()), self.sums[group], strict=False):
                 part += held
                 held.zero_()
-            for part in self.sums[group]:
-                self.team.sum_(part)
-            self._measure(group)
+            self.team.sum_(self.sums[group], then=partial(self.queue.run, self.optimizer.measure, group))
 
     def _measure(self, group: str) -> None:
         with self.queue.lane("exchange"):

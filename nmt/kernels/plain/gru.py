@@ -9,21 +9,50 @@ from nmt.kernels.plain.matmul import matmul, product
 
 def apply_gates(from_input: Tensor, from_state: Tensor, old: Tensor) -> tuple[Tensor, Tensor]:
     """The new state [B, H], and what the backward pass needs [B, 5H]."""
-    units, wide = old.shape[1], accumulator(old.dtype)
-    from_input, state_term = from_input.to(wide), from_state[:, 2 * units :]
-    reset, update = torch.sigmoid(from_input[:, : 2 * units] + from_state[:, : 2 * units]).chunk(2, 1)
-    candidate = torch.tanh(from_input[:, 2 * units :] + reset * state_term)
-    saved = torch.cat([reset, update, candidate, state_term, old], 1)
-    return torch.lerp(candidate, old.to(wide), update).to(old.dtype), saved.to(old.dtype)
+    sizes, wide = [2 * old.shape[1], old.shape[1]], accumulator(old.dtype)
+    (input_gates, input_term), (state_gates, state_term) = (
+        x.to(wide).split(sizes, 1) for x in (from_input, from_state)
+    )
+    gates, before = torch.add(input_gates, state_gates).sigmoid_(), old.to(wide)
+    reset, update = gates.chunk(2, 1)
+    candidate = torch.addcmul(input_term, reset, state_term).tanh_()
+    saved = torch.cat([gates, candidate, state_term, before], 1)
+    return torch.lerp(candidate, before, update).to(old.dtype), saved.to(old.dtype)
 
 
-def _tokens(reading: Reading | None, direction: int) -> tuple[Tensor | slice, Tensor | slice]:
-    """The rows that are still reading, and the token that each of them reads."""
-    if reading is None:
-        return slice(None), slice(None)
-    starts, lengths = reading.sentences
-    live = (lengths > reading.step).nonzero()[:, 0]
-    return live, (starts + (lengths - 1 - reading.step if direction else reading.step))[live]
+class _Rows:
+    """The rows that take part in a step, both directions stacked: in the encoder, those that are still reading."""
+
+    def __init__(self, directions: int, reading: Reading | None) -> None:
+        self.directions, self.live = directions, None
+        if reading:
+            starts, lengths = reading.sentences
+            self.live = (lengths > reading.step).nonzero()[:, 0]
+            slots = [2 * (starts + reading.step), 2 * (starts + lengths - reading.step) - 1]  # 2 token + direction
+            self.slots = torch.stack(slots).index_select(1, self.live).flatten().long()
+
+    def take(self, by_row: Tensor) -> Tensor:
+        return (by_row if self.live is None else by_row.index_select(1, self.live)).flatten(0, 1)
+
+    def put(self, by_row: Tensor, values: Tensor) -> None:
+        if self.live is None:
+            by_row.copy_(values)
+        else:
+            by_row.index_copy_(1, self.live, values.unflatten(0, (self.directions, -1)))
+
+    def read(self, by_token: Tensor) -> Tensor:
+        return by_token if self.live is None else by_token.view(2 * len(by_token), -1).index_select(0, self.slots)
+
+    def write(self, by_token: Tensor, values: Tensor) -> None:
+        if self.live is None:
+            by_token.copy_(values)
+        else:
+            by_token.view(2 * len(by_token), -1).index_copy_(0, self.slots, values)
+
+    def times(self, x: Tensor, weights: Tensor) -> Tensor:
+        if self.directions == 1:
+            return product(x, weights[0])
+        return torch.cat([product(*pair) for pair in zip(x.tensor_split(2), weights, strict=True)])
 
 
 def gru_step(
@@ -36,15 +65,13 @@ def gru_step(
     reading: Reading | None = None,  # without it, row b reads token b
     annotations: Tensor | None = None,  # [tokens, C], written
 ) -> None:
-    directions = len(state)
-    for direction in range(directions):
-        live, token = _tokens(reading, direction)
-        old = state[direction, live]
-        inputs = from_input.chunk(directions, 1)[direction][token]
-        new, saved.chunk(directions, 1)[direction][token] = apply_gates(inputs, product(old, weight[direction].T), old)
-        new_state[direction, live] = new
-        if reading and annotations is not None:
-            annotations[token, direction * reading.dim : (direction + 1) * reading.dim] = new[:, : reading.dim]
+    rows = _Rows(len(state), reading)
+    old = rows.take(state)
+    new, gates = apply_gates(rows.read(from_input), rows.times(old, weight.mT), old)
+    rows.put(new_state, new)
+    rows.write(saved, gates)
+    if annotations is not None:
+        rows.write(annotations, new)
 
 
 def gru_step_backward(
@@ -59,23 +86,21 @@ def gru_step_backward(
     reading: Reading | None = None,
     d_state_packed: Tensor | None = None,  # [tokens, D 3H], written: the same, by token
 ) -> None:
-    directions, _, units = carry.shape
-    dim = reading.dim if reading else units
-    for direction in range(directions):
-        live, token = _tokens(reading, direction)
-        d_new = carry[direction, live] + product(d_later[direction, live], weight[direction])
-        if d_output is not None:
-            d_new[:, :dim] += d_output[token, direction * dim : (direction + 1) * dim]
-        gates = saved.chunk(directions, 1)[direction][token].to(carry.dtype)
-        reset, update, candidate, state_term, old = gates.chunk(SAVED_PARTS, 1)
-        d_candidate = d_new * (1 - update) * (1 - candidate * candidate)
-        d_update = d_new * (old - candidate) * update * (1 - update)
-        d_reset = d_candidate * state_term * reset * (1 - reset)
-        carry[direction, live] = d_new * update
-        d_input.chunk(directions, 1)[direction][token] = torch.cat([d_reset, d_update, d_candidate], 1).to(saved.dtype)
-        d_state[direction, live] = d_product = torch.cat([d_reset, d_update, d_candidate * reset], 1).to(saved.dtype)
-        if d_state_packed is not None:
-            d_state_packed.chunk(directions, 1)[direction][token] = d_product
+    rows, backward = _Rows(len(carry), reading), torch.ops.aten
+    d_new = rows.take(carry) + rows.times(rows.take(d_later), weight)
+    if d_output is not None:
+        d_new += rows.read(d_output)
+    reset, update, candidate, state_term, old = rows.read(saved).to(carry.dtype).chunk(SAVED_PARTS, 1)
+    d_old = d_new * update
+    d_candidate = backward.tanh_backward(d_new - d_old, candidate)
+    d_update = backward.sigmoid_backward(d_new * (old - candidate), update)
+    d_reset = backward.sigmoid_backward(d_candidate * state_term, reset)
+    d_product = torch.cat([d_reset, d_update, d_candidate * reset], 1).to(saved.dtype)
+    rows.put(carry, d_old)
+    rows.put(d_state, d_product)
+    rows.write(d_input, torch.cat([d_reset, d_update, d_candidate], 1).to(saved.dtype))
+    if d_state_packed is not None:
+        rows.write(d_state_packed, d_product)
 
 
 def step_linear(x: Tensor, weight: Tensor, bias: Tensor, out: Tensor, batch_rows: int) -> None:

@@ -17,8 +17,8 @@ def _has_onednn_on_amd() -> bool:
 
 
 def _prefers_onednn(a: Tensor, b: Tensor) -> bool:
-    """torch sends fp32 products to MKL, which leaves up to half of an AMD core unused. oneDNN is slower to call."""
-    return a.dtype == torch.float32 and a.is_cpu and len(a) * b.numel() >= 2**23 and _has_onednn_on_amd()
+    """torch sends fp32 products to MKL, which leaves up to half of an AMD core unused. oneDNN is slow to set up."""
+    return a.dtype == torch.float32 and a.is_cpu and len(a) > 1 and b.numel() >= 2**18 and _has_onednn_on_amd()
 
 
 def _onednn(a: Tensor, b: Tensor) -> Tensor:
