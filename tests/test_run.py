@@ -14,6 +14,7 @@ from nmt.errors import CannotRunHere, UserError
 from nmt.measure.record import GB
 from nmt.model.search import BATCH_BYTES
 from nmt.training import checkpoint, fitting, results
+from nmt.training.health import Health
 from nmt.training.run import run
 from nmt.training.stepper import Stepper
 
@@ -109,6 +110,23 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch,
     got, wanted = (checkpoint.load(folder, "last") for folder in (broken, whole))
     for part in (lambda saved: saved.weights, lambda saved: saved.training["optimizer"]):
         torch.testing.assert_close(part(got), part(wanted), rtol=tolerance, atol=tolerance)
+
+
+def test_a_signal_during_the_last_update_lets_the_run_finish(tmp_path, monkeypatch):
+    signal_after(monkeypatch, 3, signal.SIGTERM)
+    assert run(saving(max_steps=3), tmp_path).status == "ok"
+
+
+def test_one_bad_last_batch_does_not_cost_the_checkpoint(tmp_path, monkeypatch):
+    observe = Health.observe
+
+    def spiking(self, report, tokens):
+        observe(self, report._replace(cost=100.0 * tokens) if self.steps == 4 else report, tokens)
+
+    monkeypatch.setattr(Health, "observe", spiking)
+    record = run(saving(max_steps=5), tmp_path)
+    assert (record.status, record.last_loss) == ("ok", 100)
+    assert checkpoint.load(tmp_path, "last").training["state"]["steps"] == 5
 
 
 def test_resume_refuses_what_would_not_continue_the_run(tmp_path):

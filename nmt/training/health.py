@@ -15,6 +15,7 @@ from nmt.training.update import Updater
 
 DIVERGED_UPDATES = 50  # in a row; a shorter spike may pass
 DIVERGED_AT_THE_END = 3
+GENTLER_STEPS = "Lower optim.lr, or add optim.warmup_steps."
 
 
 class TrainingFailed(Exception):
@@ -48,20 +49,21 @@ class Health:
         self.last_loss = report.cost / target_tokens
         self.first_loss = self.last_loss if self.first_loss is None else self.first_loss
         self.high_streak = self.high_streak + 1 if self.last_loss > 2 * self.chance else 0
-        self._require_streak_below(DIVERGED_UPDATES)
+        if self.high_streak >= DIVERGED_UPDATES:
+            raise self.divergence()
 
-    def require_sound_end(self) -> None:
-        self._require_streak_below(min(DIVERGED_AT_THE_END, max(self.steps - 1, 1)))
+    @property
+    def looks_diverged(self) -> bool:
+        """Enough to fail a run that ends now, and to keep its weights from replacing a checkpoint."""
+        return self.high_streak >= min(DIVERGED_AT_THE_END, max(self.steps - 1, 1))
 
-    def _require_streak_below(self, limit: int) -> None:
-        if self.high_streak >= limit:
-            step = self.steps - self.high_streak + 1
-            message = (
-                f"The loss has stayed above twice that of chance ({self.chance:.1f}) since update {step}, "
-                f"and is now {self.last_loss:.3g}."
-            )
-            remedy = "Lower optim.lr, or add optim.warmup_steps."
-            raise TrainingFailed("diverged", Failure(message, remedy, "training", step))
+    def divergence(self) -> TrainingFailed:
+        step = self.steps - self.high_streak + 1
+        message = (
+            f"The loss has stayed above twice that of chance ({self.chance:.1f}) since update {step}, "
+            f"and is now {self.last_loss:.3g}."
+        )
+        return TrainingFailed("diverged", Failure(message, GENTLER_STEPS, "training", step))
 
 
 def _is_finite(values: Tensor) -> bool:
@@ -109,7 +111,7 @@ def _failure(updater: Updater, step: int, phase: str, probe: Probe, collapsed: b
     where = "in the optimiser's step" if phase == "optimizer" else f"in the {phase} pass"
     message = f"Update {step} went non-finite {where}, first in {probe.module} ({probe.tensor})."
     message += " The loss scale had collapsed to 1." if collapsed else ""
-    remedy = "Lower optim.lr, or add optim.warmup_steps."
+    remedy = GENTLER_STEPS
     if precision.name == "fp16_pure":
         remedy = (
             "float16 cannot hold Adam's epsilon or the squares of gradients. "

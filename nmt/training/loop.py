@@ -64,16 +64,18 @@ class Loop:
             self.stepper.pause()
             require_finite_weights(self.updater, self.state.steps)
             if not interrupted:
-                self.state.health.require_sound_end()
+                if self.state.health.looks_diverged:
+                    raise self.state.health.divergence()
                 if self.validates and self.state.quality.validated_at != self.state.steps:
                     self._validate()
             self._save()
         return not interrupted
 
     def _run(self) -> bool:
+        """Whether it was interrupted."""
         config, state, stretch = self.config, self.state, 1
         selections = self.stepper.batches.selections(state.place)
-        while self._planned_share() < 1:
+        while True:
             phase.enter("training")
             validation_is_due = False
             for selection in islice(selections, stretch):
@@ -89,14 +91,13 @@ class Loop:
             self.stepper.end_stretch()
             if validation_is_due:
                 self._validate()
+            if wishes.time_is_up or self._planned_share() >= 1 or state.quality.has_stalled(config.validation):
+                return False  # even if a signal came: there would be nothing left to resume
             if wishes.interrupt:
                 return True
-            if wishes.time_is_up or state.quality.has_stalled(config.validation):
-                break
             if wishes.save:
                 self._save()
             stretch = wishes.stretch
-        return False
 
     def _planned_share(self) -> float:
         return planned_share(self.config, self.state, len(self.corpus))
@@ -142,7 +143,7 @@ class Loop:
             self.stepper.pause()
             require_finite_weights(self.updater, self.state.steps)
             self.state.seconds = self.seconds
-            if self.leads and not self.state.health.high_streak:
+            if self.leads and not self.state.health.looks_diverged:
                 phase.enter("saving a checkpoint")
                 checkpoint.save(self.folder, "last", snapshot(self.config, self.corpus, self.updater, self.state))
             self.team.gather(None)

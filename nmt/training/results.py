@@ -74,7 +74,7 @@ def describe_peaks(record: Record, device: torch.device, precision: Precision) -
 
 
 def interrupted(loop: Loop) -> Failure:
-    saved = loop.config.saves_checkpoints and not loop.state.health.high_streak
+    saved = loop.config.saves_checkpoints and not loop.state.health.looks_diverged
     remedy = f"Its checkpoint is saved: continue with resume={loop.folder}." if saved else None
     return Failure(f"Interrupted after update {loop.state.steps:,}.", remedy, "training", loop.state.steps)
 
