@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from updates import CPU, INTERPRETED, assert_close, full, gradients, random_batch, updater
+from updates import CPU, CUDA, INTERPRETED, TRITON, assert_close, full, gradients, random_batch, updater
 
 from nmt.config import ModelConfig, OptimConfig
 from nmt.data.batches import Batch, Words
@@ -15,9 +15,9 @@ from nmt.model.original import state_dict_from_original
 from nmt.training.backends import EXPLICIT, FUSED, REFERENCE
 from nmt.training.update import Updater
 
-CUDA = torch.device("cuda")
 TOLERANCES = {"fp64": 1e-11, "fp32": 2e-5, "tf32": 1e-2, "fp16": 1e-2, "bf16": 6e-2}
 interpreter = pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run on the GPU instead")
+both_kernels = pytest.mark.parametrize(("backend", "device"), [(EXPLICIT, CPU), TRITON], ids=["plain", "triton"])
 on_the_cpu = pytest.mark.parametrize(
     "backend", [EXPLICIT, pytest.param(INTERPRETED, marks=interpreter)], ids=["plain", "interpreted"]
 )
@@ -55,12 +55,10 @@ def test_gradients_with_every_option_and_filler_rows(backend):
     check_gradients(backend, "fp64", full(4, 19, 3), (9, 130), sentences=2, dim=65, dim_word=5, **settings)
 
 
-@pytest.mark.parametrize("backend", [EXPLICIT, FUSED if torch.cuda.is_available() else INTERPRETED])
-def test_dropout_gradient_is_the_slope_of_its_cost(backend):
+@both_kernels
+def test_dropout_gradient_is_the_slope_of_its_cost(backend, device):
     shape, vocabularies = full(2, 3, 3), (9, 11)
-    tested = updater(
-        backend, "fp64", [shape], vocabularies, CUDA if backend.graphs else CPU, dim=6, dim_word=5, dropout=0.3
-    )
+    tested = updater(backend, "fp64", [shape], vocabularies, device, dim=6, dim_word=5, dropout=0.3)
     batch = random_batch(np.random.default_rng(0), shape, vocabularies)
     cost = gradients(tested, batch)["cost"]
     direction = torch.randn(len(tested.weights.master), dtype=torch.float64, generator=torch.manual_seed(0))
@@ -90,10 +88,10 @@ def test_cost_and_gradients_match_the_original_nematus(backend):
     assert_close(gradients(tested, Batch(words("source"), words("target"), shape, 5, 0)), expected, 1e-10)
 
 
-@pytest.mark.parametrize("backend", [EXPLICIT, FUSED if torch.cuda.is_available() else INTERPRETED])
-def test_an_empty_share_has_no_cost_and_no_gradient(backend):
+@both_kernels
+def test_an_empty_share_has_no_cost_and_no_gradient(backend, device):
     shape, nothing = full(2, 2, 2), Words(np.zeros(0, int), np.zeros(0, int))
-    tested = updater(backend, "fp32", [shape], (9, 11), CUDA if backend.graphs else CPU, dim=6, dim_word=5)
+    tested = updater(backend, "fp32", [shape], (9, 11), device, dim=6, dim_word=5)
     gradients(tested, random_batch(np.random.default_rng(0), shape, (9, 11)))
     assert not any(value.any() for value in gradients(tested, Batch(nothing, nothing, full(2, 1, 1), 1, 0)).values())
 
@@ -121,20 +119,18 @@ def test_encoder_steps_in_an_h100s_tiles(monkeypatch, rows):
     assert_close(*results, 1e-3)
 
 
-def test_dropout_keeps_the_mean_and_differs_by_site_and_seed():
-    for backend in (EXPLICIT, FUSED):
-        device = CUDA if torch.cuda.is_available() else CPU
+@both_kernels
+def test_dropout_keeps_the_mean_and_differs_by_site_and_seed(backend, device):
+    def dropped(seed, site):
+        x = torch.ones(100, 64, device=device)
+        backend.ops.dropout_(x, 0.25, torch.tensor(seed, dtype=torch.int32, device=device), site)
+        return x
 
-        def dropped(seed, site, ops=backend.ops, device=device):
-            x = torch.ones(100, 64, device=device)
-            ops.dropout_(x, 0.25, torch.tensor(seed, dtype=torch.int32, device=device), site)
-            return x
-
-        assert dropped(1, 0).unique().tolist() == pytest.approx([0, 4 / 3])
-        assert dropped(1, 0).mean().item() == pytest.approx(1, abs=0.03)
-        assert torch.equal(dropped(1, 0), dropped(1, 0))
-        for other in (dropped(2, 0), dropped(1, 1)):
-            assert (other == dropped(1, 0)).float().mean().item() == pytest.approx(0.625, abs=0.03)
+    assert dropped(1, 0).unique().tolist() == pytest.approx([0, 4 / 3])
+    assert dropped(1, 0).mean().item() == pytest.approx(1, abs=0.03)
+    assert torch.equal(dropped(1, 0), dropped(1, 0))
+    for other in (dropped(2, 0), dropped(1, 1)):
+        assert (other == dropped(1, 0)).float().mean().item() == pytest.approx(0.625, abs=0.03)
 
 
 @pytest.mark.gpu

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from updates import CPU, INTERPRETED, assert_close, full, lively_model, random_batch, updater
+from updates import CPU, CUDA, TRITON, assert_close, full, lively_model, random_batch, updater
 
 from nmt.config import ModelConfig, OptimConfig
 from nmt.kernels.layout import GROWTH_INTERVAL, Control, Outcome
@@ -11,9 +11,7 @@ from nmt.training.backends import EXPLICIT, FUSED, REFERENCE
 from nmt.training.health import Report, diagnose
 from nmt.training.optimizer import learning_rate
 
-CUDA = torch.device("cuda")
 SHAPE, WORDS, SIZES = full(2, 2, 2), (9, 11), {"dim": 5, "dim_word": 3}
-TRITON = (FUSED, CUDA) if torch.cuda.is_available() else (INTERPRETED, CPU)
 every_backend = pytest.mark.parametrize(
     ("backend", "device"), [(REFERENCE, CPU), (EXPLICIT, CPU), TRITON], ids=["reference", "explicit", "triton"]
 )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 import torch
 
 from nmt.config import ModelConfig, OptimConfig
@@ -11,8 +12,9 @@ from nmt.model.nematus import Nematus
 from nmt.training.backends import FUSED
 from nmt.training.update import Updater
 
-CPU = torch.device("cpu")
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 INTERPRETED = replace(FUSED, graphs=False)
+TRITON = pytest.param(FUSED, CUDA, marks=pytest.mark.gpu) if torch.cuda.is_available() else (INTERPRETED, CPU)
 
 
 def lively_model(config, vocabularies, seed=0):
