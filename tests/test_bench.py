@@ -21,7 +21,7 @@ from nmt.hardware.sparse_add import sum_error
 from nmt.measure.record import Record
 from nmt.reporting.document import Chart, Table
 from nmt.reporting.hardware import sections
-from nmt.reporting.hardware_results import published
+from nmt.reporting.published import published_table
 from nmt.reporting.render import to_markdown
 
 SMALL = {
@@ -73,7 +73,9 @@ def test_every_benchmark_runs_checks_and_reports(briefly, name, device):
     assert next(block for block in section.blocks if isinstance(block, Chart)).png.startswith(b"\x89PNG")
     if name == "row_sparse":
         cells = {(row["mode"], row.get("lhs_percent"), row.get("rhs_percent")) for row in rows}
-        theirs = {(r["mode"], float(r["lhs_percent"]), float(r["rhs_percent"])) for r in published("row_sparse_add")}
+        theirs = {
+            (r["mode"], float(r["lhs_percent"]), float(r["rhs_percent"])) for r in published_table("row_sparse_add")
+        }
         assert len(theirs) == 50 and theirs <= cells
         one = next(row for row in rows if row["case"] == "10000x4/new_output/1%+0.01%/row_sparse")
         assert (one["lhs_rows"], one["rhs_rows"]) == (100, 1)

@@ -47,7 +47,7 @@ def _scalar_product(w: np.ndarray, x: np.ndarray, out: np.ndarray) -> np.ndarray
 @cache
 def _compiled_loops() -> Callable[..., np.ndarray]:
     if importlib.util.find_spec("numba") is None:
-        raise CannotRunHere("Compiled loops need numba: pip install 'nmt-throughput[loops]'.")
+        raise CannotRunHere("Compiled loops need an extra: pip install numba.")
     import numba
 
     return numba.njit(_scalar_product)  # without fastmath it may not reorder the sum, so the loop stays scalar

@@ -68,3 +68,8 @@ def is_emulated(dtype: torch.dtype, device: torch.device) -> bool:
     # oneDNN also "supports" bf16 on plain AVX-512, by converting to fp32.
     lacks_instructions = torch.cpu._is_avx512_supported() and not torch.cpu._is_avx512_bf16_supported()
     return lacks_instructions or not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def onednn_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """a @ b by the library that torch otherwise keeps for half precision."""
+    return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")

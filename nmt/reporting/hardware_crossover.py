@@ -3,7 +3,8 @@
 from nmt.measure.record import Record
 from nmt.reporting.charts import COLOURS, new_figure
 from nmt.reporting.document import Chart, Column, Table
-from nmt.reporting.hardware_results import Block, Results, published
+from nmt.reporting.hardware_results import Block, Results
+from nmt.reporting.published import published_table
 
 METHODS = {"cpu": "CPU", "cuda": "GPU", "cuda_with_transfers": "GPU with transfers"}
 CAVEAT = (
@@ -33,7 +34,7 @@ def blocks(record: Record) -> list[Block]:
         [Column("Published m x k x n"), Column("CPU, ms", ","), Column("GPU, ms", ",")],
         [
             [f"{row['m']}x{row['k']}x{row['n']}", int(row["cpu_ms"]), int(row["gpu_ms"])]
-            for row in published("matmul_crossover")
+            for row in published_table("matmul_crossover")
         ],
     )
     if record.device == "cpu":

@@ -6,7 +6,8 @@ from statistics import median
 from nmt.measure.record import Record
 from nmt.reporting.charts import COLOURS, new_figure
 from nmt.reporting.document import Chart, Column, Table
-from nmt.reporting.hardware_results import Block, Results, published
+from nmt.reporting.hardware_results import Block, Results
+from nmt.reporting.published import published_table
 
 DEVICES = {"cpu": "CPU", "cuda": "GPU"}
 CAVEAT = (
@@ -52,7 +53,7 @@ def blocks(record: Record) -> list[Block]:
 
 def _published_medians() -> dict[tuple[str, str], dict[int, float]]:
     runs: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for row in sorted(published("gram_sum"), key=lambda row: row["device"] == "cpu"):
+    for row in sorted(published_table("gram_sum"), key=lambda row: row["device"] == "cpu"):
         runs[row["machine"], row["device"]][int(row["n"])].append(float(row["seconds"]))
     return {key: {n: median(times) for n, times in by_size.items()} for key, by_size in runs.items()}
 

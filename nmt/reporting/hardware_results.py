@@ -1,13 +1,11 @@
-"""What the hardware reports share: looking up a cell, heat maps, and the published figures."""
+"""What the hardware reports share: looking up a cell, and heat maps."""
 
-import csv
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import LogNorm
 
-from nmt.files import bundled
 from nmt.measure.record import Record
 from nmt.reporting.document import Chart, Table
 
@@ -39,11 +37,6 @@ class Results:
 
 def ratio(a: float | None, b: float | None) -> float | None:
     return a / b if a and b else None
-
-
-def published(name: str) -> list[dict[str, str]]:
-    with (bundled("data") / "published" / f"{name}.csv").open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def heat_map(

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from nmt.measure.record import Record
 from nmt.reporting.charts import new_figure
 from nmt.reporting.document import Chart, Column, Table
-from nmt.reporting.hardware_results import Block, Results, heat_map, published, ratio
+from nmt.reporting.hardware_results import Block, Results, heat_map, ratio
+from nmt.reporting.published import published_table
 
 BATCH = 128
 METHODS = {
@@ -42,7 +43,7 @@ def blocks(record: Record) -> list[Block]:
     sizes = sorted({size for row in record.measurements for size in row["shape"][:2]})
     methods = [method for method in METHODS if results.measured(method)]
     gpu_note = f" {GPU_NOTE}" if record.device != "cpu" else ""
-    theirs = {(int(row["n"]), int(row["m"])): row for row in published("matmul_shapes")}
+    theirs = {(int(row["n"]), int(row["m"])): row for row in published_table("matmul_shapes")}
 
     def our_seconds(method: str, n: int, m: int) -> float | None:
         return results.get(_problem(n, m), method)

@@ -5,7 +5,8 @@ from typing import Any
 from nmt.measure.record import Record
 from nmt.reporting.charts import new_figure
 from nmt.reporting.document import Chart, Column, Table
-from nmt.reporting.hardware_results import Block, Results, heat_map, published, ratio
+from nmt.reporting.hardware_results import Block, Results, heat_map, ratio
+from nmt.reporting.published import published_table
 
 MODES = {"new_output": "new", "in_place_lhs": "into lhs", "in_place_rhs": "into rhs"}
 TIMES = [
@@ -24,7 +25,7 @@ def blocks(record: Record) -> list[Block]:
     results = Results(record)
     theirs = {
         (row["mode"], float(row["lhs_percent"]), float(row["rhs_percent"])): float(row["speedup"])
-        for row in published("row_sparse_add")
+        for row in published_table("row_sparse_add")
     }
     ours = [row for row in record.measurements if row["method"] == "row_sparse"]
     grid = {(row["mode"], row["lhs_percent"], row["rhs_percent"]): row for row in ours if "lhs_percent" in row}

@@ -1,4 +1,4 @@
-"""The 2017 Nematus figures, for the cells that repeat their workloads."""
+"""The published tables, and the 2017 Nematus figure for each cell that repeats its workload."""
 
 import csv
 from functools import cache
@@ -13,12 +13,15 @@ CAVEAT = (
 )
 
 
+def published_table(name: str) -> list[dict[str, str]]:
+    with (bundled("data") / "published" / f"{name}.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 @cache
 def _figures() -> dict[tuple, str]:
-    with (bundled("data") / "published" / "nematus_training.csv").open(encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
     figures = {}
-    for row in rows:
+    for row in published_table("nematus_training"):
         likely = row["note"].partition("probably")[2]
         gpu = next(name for label in (likely, row["gpu"]) for name in GPUS if name in label)
         precision = "fp16" if "fp16" in likely else row["precision"]

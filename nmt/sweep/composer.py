@@ -166,7 +166,7 @@ class Composer:
         except MissingConfigException as error:
             group, _, choice = (error.missing_cfg_file or "").rpartition("/")
             if choice.startswith("submitit"):
-                raise UserError("Slurm needs an extra: pip install 'nmt-throughput[slurm]'.") from error
+                raise UserError("Slurm needs an extra: pip install hydra-submitit-launcher.") from error
             options = ", ".join(error.options or [])
             raise UserError(f"{group} must be one of {options}, not {choice}.") from error
         except MissingMandatoryValue as error:

@@ -16,11 +16,13 @@ def cross_entropy_(
     weight, size = float(loss_scale) / int(sentences), max(CHUNK_ELEMENTS // words, 1)
     for rows, label, cost in zip(logits[:, :words].split(size), labels.split(size), costs.split(size), strict=True):
         real, label = label >= 0, label.clamp(min=0).long()[:, None]
-        log_odds = torch.log_softmax(rows, 1, dtype=costs.dtype)
-        cost[:] = log_odds.gather(1, label)[:, 0] * (smoothing - 1)
+        x = rows.to(costs.dtype)
+        excess = x.softmax(1)
+        normalizer = x.amax(1) - excess.amax(1).log()  # from the likeliest word, whose probability cannot underflow
+        cost[:] = normalizer - x.gather(1, label)[:, 0] * (1 - smoothing)
         if smoothing:
-            cost -= smoothing * log_odds.mean(1)
+            cost -= smoothing * x.mean(1)
+            excess -= smoothing / words
         cost.masked_fill_(~real, 0)
-        excess = log_odds.exp_().sub_(smoothing / words) if smoothing else log_odds.exp_()
         excess.scatter_(1, label, excess.gather(1, label) - (1 - smoothing))
         torch.mul(excess, real.to(costs.dtype)[:, None] * weight, out=rows)

@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from nmt.measure.device import is_emulated
+from nmt.measure.device import is_emulated, onednn_matmul
 from nmt.measure.machine import processor_name
 
 CHUNK_ELEMENTS = 2**22  # a temporary of this size is reused by the allocator, where a larger one is mapped afresh
@@ -24,8 +24,7 @@ def _prefers_onednn(a: Tensor, b: Tensor) -> bool:
 def _onednn(a: Tensor, b: Tensor) -> Tensor:
     if a.stride(1) != 1 and a.numel() > b.numel():  # the left operand would be copied, so make it the smaller one
         return _onednn(b.T, a.T).T
-    dense = b if b.T.is_contiguous() else b.contiguous()
-    return torch.ops.mkldnn._linear_pointwise(a, dense.T, None, "none", [], "")
+    return onednn_matmul(a, b if b.T.is_contiguous() else b.contiguous())
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
@@ -48,6 +47,4 @@ def matmul(a: Tensor, b: Tensor, out: Tensor, add: Tensor | None = None) -> None
 
 
 def column_sums(x: Tensor, out: Tensor) -> None:
-    out.zero_()
-    for rows in x.split(max(CHUNK_ELEMENTS // 4 // x.shape[1], 1)):  # widening all of x at once would copy it
-        out += rows.sum(0, dtype=out.dtype)
+    out.copy_(x.sum(0))  # torch accumulates half precision in fp32
