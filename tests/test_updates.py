@@ -129,6 +129,17 @@ def test_weights_that_the_optimiser_broke_are_not_blamed_on_the_loss_scale():
     assert "collapsed" not in failure.message and "bf16" not in failure.remedy
 
 
+@pytest.mark.parametrize(("seconds", "met"), [(1e9, 3), (0, 1)])
+def test_a_cpus_warm_up_meets_every_shape_if_it_can_afford_to(seconds, met):
+    shapes, seen = [full(2, length, length) for length in (3, 2, 1)], set()
+    tested = updater(EXPLICIT, "fp32", shapes, WORDS, **SIZES)
+    before, pack = tested.weights.master.clone(), tested.passes.pack
+    tested.passes.pack = lambda batch: seen.add(batch.shape) or pack(batch)
+    tested.warm_up(seconds)
+    assert seen == set(shapes[:met])
+    assert torch.equal(tested.weights.master, before)
+
+
 def test_learning_rate_schedules():
     linear, root = (OptimConfig(lr=2, warmup_steps=4, decay=decay) for decay in ("linear", "inverse_sqrt"))
     assert [learning_rate(linear, step, (step - 1) / 16) for step in (1, 4, 9, 16)] == [0.5, 1.625, 1, 0.125]

@@ -33,6 +33,7 @@ from nmt.training.stepper import Stepper
 from nmt.training.update import Updater
 
 MEMORY_REMEDY = "Lower batch_size or data.max_length, raise accumulate, or let batch_size=auto find what fits."
+CPU_WARM_UP_SECONDS = {True: 20, False: 3}  # by whether the run is a short benchmark, which exists only for its rate
 
 
 def run(config: TrainConfig, folder: Path) -> Record:
@@ -141,7 +142,7 @@ class _Run:
         return updater
 
     def _warm_up(self, updater: Updater, corpus: Corpus) -> None:
-        updater.warm_up()
+        updater.warm_up(CPU_WARM_UP_SECONDS[self.config.is_short_benchmark])
         if (corpus.valid or corpus.test) and not self.config.is_short_benchmark:
             # If beam search will not fit, find out now rather than after an epoch.
             torch.ones(BATCH_BYTES[self.device.type] * 5 // 4, dtype=torch.uint8, device=self.device)

@@ -10,7 +10,7 @@ from torch import Tensor
 from nmt.config import OptimConfig
 from nmt.data.batches import Shape, filler
 from nmt.measure.device import Precision
-from nmt.measure.timer import synchronize
+from nmt.measure.timer import mark, synchronize
 from nmt.model.nematus import Nematus
 from nmt.passes.queues import GraphQueue, Queue
 from nmt.passes.schedule import ExplicitPasses
@@ -51,15 +51,22 @@ class Updater:
         self.team.finish_sums()
         self.team.take_spans()
 
-    def warm_up(self) -> None:
+    def warm_up(self, cpu_seconds: float = 0) -> None:
         """Meet the largest shape, compile every kernel and capture every graph. Weights and state stay as they are."""
         largest = max(self.shapes, key=lambda shape: (shape.rows * shape.target_steps, shape.source_tokens))
-        for shapes in ([largest], self.shapes if self.backend.graphs else []):
-            for shape in shapes:
-                self.passes.compute(self.passes.pack(filler(shape)), self._measure)
-            self.optimizer.rehearse()
-            self.queue.start_capturing()
+        start = mark(self.device)
+        self._rehearse([largest])
+        seconds_for_all = mark(self.device).seconds_since(start) * len(self.shapes) / 2
+        self.queue.start_capturing()
+        # A CPU's matrix library compiles for each new shape too, which shows only in quick models.
+        if self.backend.graphs or (self.device.type == "cpu" and seconds_for_all < cpu_seconds):
+            self._rehearse(self.shapes)
         synchronize(self.device)
+
+    def _rehearse(self, shapes: Sequence[Shape]) -> None:
+        for shape in shapes:
+            self.passes.compute(self.passes.pack(filler(shape)), self._measure)
+        self.optimizer.rehearse()
 
     def update(self, shares: Sequence[Any], lr: float) -> None:
         """Queue an update over packed shares. On the fused path, nothing here waits for the GPU."""
