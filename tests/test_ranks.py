@@ -1,5 +1,6 @@
 """Data-parallel runs of the real command, on gloo."""
 
+import os
 import subprocess
 import sys
 import time
@@ -46,7 +47,21 @@ def test_two_ranks_resume_exactly(tmp_path):
     torch.testing.assert_close(checkpoint.load(tmp_path / "parts", "last").weights, expected, rtol=0, atol=0)
 
 
-def test_a_nan_ends_both_ranks_with_that_status(tmp_path):
+SLOW_TO_FILE = """
+import time
+from nmt.measure.record import Record
+
+def save(self, folder, save=Record.save):
+    time.sleep(3 * (self.status == "nan"))
+    save(self, folder)
+
+Record.save = save
+"""
+
+
+def test_a_nan_ends_both_ranks_with_that_status_even_if_rank_0_is_slow_to_file_it(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(SLOW_TO_FILE)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     settings = *TINY[:-1], "optim.lr=1e38", "max_steps=50", f"hydra.run.dir={tmp_path}"
     assert subprocess.run(command(TWO_RANKS, *settings), capture_output=True, timeout=120).returncode
     assert Record.load(tmp_path).status == "nan"

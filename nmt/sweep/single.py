@@ -26,13 +26,13 @@ def supervisor_for(job: Job) -> Supervisor:
 
 
 def file_result(supervisor: Supervisor, record: Record) -> None:
-    from nmt.reporting.board import log_result
-
     folder = supervisor.job.folder
     if supervisor.traceback and record.failure:
         (folder / ERROR_FILE).write_text(supervisor.traceback, encoding="utf-8", errors="backslashreplace")
         record.failure.remedy = f"The traceback is in {folder / ERROR_FILE}."
     record.save(folder)
+    from nmt.reporting.board import log_result  # slow, so only once the record is safe
+
     log_result(record, folder)
 
 

@@ -115,6 +115,8 @@ class Supervisor:
 
         heeded = [number for number in STOP_SIGNALS if number != signal.SIGHUP or not signal.getsignal(number)]
         before = {number: signal.signal(number, note) for number in heeded}  # nohup's SIGHUP stays ignored
+        if ranks() > 1:  # torchrun sends it once any rank has left, which must not cost rank 0 its record
+            del before[signal.SIGTERM]
         try:
             yield
         finally:

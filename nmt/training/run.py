@@ -1,6 +1,8 @@
 """A whole run: from settings to a record, whatever happens on the way."""
 
+import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -194,7 +196,10 @@ class _Run:
             results.describe_learning(record, self.loop)
             if self.loop.monitor:
                 self.loop.monitor.close(succeeded=record.sentences_per_s is not None)
-        if record.status in ("ok", "interrupted"):  # after a failure, closing could wait for ranks that are gone
+        if record.status in ("nan", "diverged"):  # all ranks find these; the first to leave would stop the others
+            with suppress(PeerLost):
+                self.team.gather(None)
+        if record.status not in ("oom", "error") and not sys.exception():  # else it could wait for ranks that are gone
             self.team.close()
         self.loop = None
         if record.sentences_per_s and self.team.rank == 0:
