@@ -18,7 +18,7 @@ LAYERS = [
     {"measure"},
     {"config"},
     {"data"},
-    {"checks", "files"},
+    {"checks", "files", "signals"},
     {"errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

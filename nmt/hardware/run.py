@@ -2,8 +2,6 @@
 
 import math
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -22,6 +20,7 @@ from nmt.measure.machine import machine_facts
 from nmt.measure.memory import limit_memory, out_of_memory, peak_memory_bytes
 from nmt.measure.peaks import peaks
 from nmt.measure.record import GB, Failure, Record, Status
+from nmt.signals import handling
 
 BENCHMARKS = {"gram": gram, "shapes": shapes, "crossover": crossover, "row_sparse": sparse_add}
 # Several times each format's rounding error. fp32's is tight enough to catch a product that ran in TF32.
@@ -60,7 +59,7 @@ def run(config: BenchConfig, folder: Path) -> Record:
     cells = list(BENCHMARKS[config.bench].cells(config, device))
     runner = _Runner(config, device)
     try:
-        with _stoppable():
+        with handling(signal.default_int_handler):
             for cell in tqdm(cells, desc=config.bench, unit="cell", disable=None, leave=False):
                 phase.enter(cell.case)
                 record.measurements.append(runner.row(cell))
@@ -88,16 +87,6 @@ def _conclude(record: Record) -> None:
         )
     if any(row["emulated"] and row["status"] == "ok" for row in rows):
         record.warnings.append(f"This CPU has no {record.precision} arithmetic, so its figures are for an emulation.")
-
-
-@contextmanager
-def _stoppable() -> Iterator[None]:
-    before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 class _Runner:

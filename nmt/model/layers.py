@@ -19,16 +19,6 @@ class Gates(nn.Module):
         return F.linear(x, self.weight.flatten(0, 1), None if self.bias is None else self.bias.flatten())
 
 
-def gru_gates(from_input: Tensor, from_state: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The new state, then the reset gate, update gate and candidate that made it."""
-    input_reset, input_update, input_candidate = from_input.chunk(3, -1)
-    state_reset, state_update, state_candidate = from_state.chunk(3, -1)
-    reset = torch.sigmoid(input_reset + state_reset)
-    update = torch.sigmoid(input_update + state_update)
-    candidate = torch.tanh(reset * state_candidate + input_candidate)
-    return update * state + (1 - update) * candidate, reset, update, candidate
-
-
 class GRUCell(nn.Module):
     """Nematus puts a cell's bias on the input side, except in the decoder's second cell."""
 
@@ -38,7 +28,12 @@ class GRUCell(nn.Module):
         self.recurrent = Gates(dim, dim, bias=bias_on_state)
 
     def forward(self, x: Tensor, state: Tensor) -> Tensor:
-        return gru_gates(self.input(x), self.recurrent(state), state)[0]
+        input_reset, input_update, input_candidate = self.input(x).chunk(3, -1)
+        state_reset, state_update, state_candidate = self.recurrent(state).chunk(3, -1)
+        reset = torch.sigmoid(input_reset + state_reset)
+        update = torch.sigmoid(input_update + state_update)
+        candidate = torch.tanh(reset * state_candidate + input_candidate)
+        return update * state + (1 - update) * candidate
 
 
 class Embedding(nn.Module):

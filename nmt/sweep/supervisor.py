@@ -8,7 +8,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
@@ -23,6 +23,7 @@ from nmt.errors import UserError
 from nmt.measure import phase
 from nmt.measure.machine import host_facts
 from nmt.measure.record import GB, Failure, Record, Status
+from nmt.signals import handling
 from nmt.sweep.torchrun import is_first_rank, ranks, tell_other_ranks
 from nmt.sweep.worker import STOP_SIGNALS, Crash, Started, work
 
@@ -108,20 +109,14 @@ class Supervisor:
     def refused(self) -> bool:
         return isinstance(self._outcome, UserError)
 
-    @contextmanager
-    def _noting_signals(self) -> Iterator[None]:
+    def _noting_signals(self) -> AbstractContextManager[None]:
         def note(number: int, frame: object) -> None:
             self.signals.append((number, time.monotonic()))
 
+        if ranks() > 1:  # for good: torchrun sends it once any rank has left, which must not cost rank 0 its record
+            signal.signal(signal.SIGTERM, note)
         heeded = [number for number in STOP_SIGNALS if number != signal.SIGHUP or not signal.getsignal(number)]
-        before = {number: signal.signal(number, note) for number in heeded}  # nohup's SIGHUP stays ignored
-        if ranks() > 1:  # torchrun sends it once any rank has left, which must not cost rank 0 its record
-            del before[signal.SIGTERM]
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        return handling(note, heeded)  # nohup's SIGHUP stays ignored
 
     def _report_progress(self) -> None:
         message = f"The run has not ended: it is still going, or it was killed during {self.phase}."

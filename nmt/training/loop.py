@@ -1,9 +1,6 @@
 """The one training loop, for the shortest benchmark and the longest run."""
 
-import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +10,7 @@ from torch import Tensor
 from nmt.config import TrainConfig
 from nmt.data.batches import POOL_BATCHES
 from nmt.measure import phase
+from nmt.signals import handling
 from nmt.training import checkpoint
 from nmt.training.health import require_finite_weights
 from nmt.training.optimizer import learning_rate
@@ -59,7 +57,7 @@ class Loop:
 
     def train(self) -> bool:
         """Whether it ran to its end, rather than being interrupted."""
-        with self._catching_signals():
+        with handling(self._note_signal):
             interrupted = self._run()
             self.stepper.pause()
             require_finite_weights(self.updater, self.state.steps)
@@ -160,14 +158,5 @@ class Loop:
             weights.load(weights.master, self.best_weights)
         return evaluate(weights.model, self.corpus, self.corpus.test, self.config.validation.beam_size)
 
-    @contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        def note(*_: object) -> None:
-            self.signalled = True
-
-        before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+    def _note_signal(self, *_: object) -> None:
+        self.signalled = True
