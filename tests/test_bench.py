@@ -59,6 +59,13 @@ def fake(name, outcome, **fields):
     return Cell(name, "method", CPU, "fp32", measure, **fields)
 
 
+@pytest.mark.parametrize("name", SMALL)
+def test_precision_auto_runs_and_is_recorded_as_what_it_chose(briefly, name):
+    record = bench(name, precision="auto")
+    assert (record.status, record.precision, record.config["precision"]) == ("ok", "fp32", "auto")
+    assert {row["precision"] for row in record.measurements} == {"fp32"}
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", SMALL)
 def test_every_benchmark_runs_checks_and_reports(briefly, name, device):

@@ -2,7 +2,7 @@
 
 import math
 import signal
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,12 +50,13 @@ def run(config: BenchConfig, folder: Path) -> Record:
         machine_facts(device),
         kind=config.bench,
         device=str(device),
-        precision=config.precision,
+        precision=precision.name,
         emulated=is_emulated(precision.compute, device),
     )
     # Steady competition slows every window alike, so the timings alone would not show it.
     if (busy := psutil.cpu_percent(interval=0.1)) > BUSY_PERCENT:
         record.warnings.append(f"Other work held {busy:.0f}% of the CPU at the start, so these times may be too long.")
+    config = replace(config, precision=precision.name)  # what precision=auto chose
     cells = list(BENCHMARKS[config.bench].cells(config, device))
     runner = _Runner(config, device)
     try:
