@@ -65,6 +65,6 @@ if __name__ == "__main__":
     kernels = pretend(sys.argv[1])
     for setting in sys.argv[2:]:
         precision, rows, dim = setting.split(",")
-        shape = Shape(int(rows), 2, 2, 2 * int(rows))
+        shape = Shape(int(rows), 2, 2, 2 * int(rows), 2 * int(rows))
         weightless_updater(precision, shape, int(dim), int(dim) // 2, dropout=0.1).warm_up()
     print(json.dumps([[kernel.name, kernel.metadata.shared] for kernel in kernels.values()]))

@@ -1,9 +1,9 @@
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 import pytest
 
-from nmt.data.batches import POOL_BATCHES, Batches, BySentences, ByTokens, Place, bucket, shuffled
+from nmt.data.batches import POOL_BATCHES, Batches, BySentences, ByTokens, Place, bucket, filler, shuffled
 from nmt.data.corpus import Corpus, Side
 from nmt.errors import UserError
 
@@ -40,7 +40,8 @@ def test_batches_cover_the_epochs_aligned_and_within_known_shapes(seed):
     random = np.random.default_rng(seed)
     pairs, longest, shares, epochs = (int(random.integers(1, most)) for most in (300, 150, 4, 4))
     corpus, tokens = numbered_corpus(random, pairs, longest), bucket(longest) + int(random.integers(900))
-    sizing = ByTokens(corpus, tokens, shares) if seed % 2 else BySentences(corpus, int(random.integers(1, 30)), shares)
+    size = int(random.integers(1, 30)) if seed % 4 else int(random.integers(256, 260)) * shares
+    sizing = ByTokens(corpus, tokens, shares) if seed % 2 else BySentences(corpus, size, shares)
     batches, shapes, seen = Batches(corpus, sizing, seed, epochs), sizing.shapes(), []
     for selection in batches.selections(Place()):
         if seed % 2:
@@ -51,13 +52,19 @@ def test_batches_cover_the_epochs_aligned_and_within_known_shapes(seed):
             numbers, shape = selection.pairs[index::shares], batch.shape
             assert np.array_equal(batch.source.ids, np.repeat(numbers, np.diff(corpus.source.offsets)[numbers]))
             assert np.array_equal(batch.target.ids, np.repeat(-numbers, np.diff(corpus.target.offsets)[numbers]))
-            assert len(numbers) <= shape.rows and len(batch.source.ids) <= shape.source_tokens
+            assert len(numbers) <= shape.rows
+            assert len(batch.source.ids) <= shape.source_tokens <= shape.rows * shape.source_steps
+            assert len(batch.target.ids) <= shape.target_tokens <= shape.rows * shape.target_steps
             assert batch.source.lengths.max(initial=0) <= shape.source_steps
             assert batch.target.lengths.max(initial=0) <= shape.target_steps
-            for size in range(1, 4):
+            for size in range(1, len(shape)):
                 assert (shape.rows, shape[size]) in {(known.rows, known[size]) for known in shapes}
             seen += numbers.tolist()
     assert np.array_equal(np.bincount(seen), np.full(pairs, epochs))
+    for shape in shapes:
+        full = filler(shape)
+        assert (full.source.lengths.sum(), full.target.lengths.sum()) == (shape.source_tokens, shape.target_tokens)
+        assert full.source.lengths.max() <= shape.source_steps and full.target.lengths.max() <= shape.target_steps
 
 
 def test_the_stream_continues_from_any_place():
@@ -74,9 +81,22 @@ def test_pools_are_full_sorted_and_balanced_in_couples():
     pool = list(islice(Batches(corpus, BySentences(corpus, 40, 1), 1).selections(Place()), POOL_BATCHES))
     assert [s.ends_pool for s in pool] == [False] * 19 + [True]
     assert {len(s.pairs) for s in pool} == {40}
-    assert max(np.ptp(s.target_lengths) for s in pool) <= 4
-    couples = np.array([s.target_lengths.mean() for s in pool]).reshape(-1, 2).mean(1)
-    assert np.ptp(couples) < 4
+    ratio = sum(s.target_lengths.sum() for s in pool) / sum(s.source_lengths.sum() for s in pool)
+    lengths = [np.maximum(s.target_lengths, 0.9 * ratio * s.source_lengths).round(6) for s in pool]
+    assert all(shorter.max() <= longer.min() for shorter, longer in pairwise(sorted(lengths, key=np.mean)))
+    ranks = np.argsort(np.argsort([batch.mean() for batch in lengths]))
+    assert set(ranks.reshape(-1, 2).sum(1)) == {19}
+
+
+@pytest.mark.parametrize("source_stretch", [1, 3])
+def test_sorting_spares_the_encoder_many_steps_and_costs_the_decoder_few(source_stretch):
+    random = np.random.default_rng(0)
+    target = random.integers(5, 45, 800)
+    source = (source_stretch * target * random.lognormal(0, 0.2, 800)).round().astype(int)
+    batches = np.array(BySentences(numbered_corpus(random, 1, 1), 40, 1).cut(source, target))
+    by_target = np.argsort(target).reshape(20, 40)
+    assert source[batches].max(1).mean() < 0.85 * source[by_target].max(1).mean()
+    assert target[batches].max(1).mean() < 1.06 * target[by_target].max(1).mean()
 
 
 def test_buckets_waste_little_and_are_few():

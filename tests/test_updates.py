@@ -72,7 +72,9 @@ def test_loss_scale_halves_on_overflow_grows_when_clean_and_has_a_floor(backend,
     assert step(torch.inf) == (Outcome.FAILED, 1, False)
     assert step(1) == (Outcome.FAILED, 1, False)
     assert control[Control.APPLIED] == 2
-    assert torch.equal(tested.weights.copy, master.half())
+    assert len(tested.weights.copies) == 3
+    for group, copy in tested.weights.copies.items():
+        assert torch.equal(copy, master[tested.weights.groups[group]].half())
 
 
 @both_kernels
@@ -101,14 +103,14 @@ def test_diagnosis_names_where_a_nan_began(backend, device, phase):
             decoder.readout.context.weight[:] = 0
             decoder.output.weight[:], decoder.output.bias[:] = 6e4, 0
             decoder.output.weight[0], decoder.output.bias[0] = -6e4, 20
-    tested.weights.refresh_copy()
+    tested.weights.refresh_copies()
     tested.optimizer.loss_scale.fill_(1)
     batch = random_batch(np.random.default_rng(0), full(1, 2, 2), WORDS)
     batch.target.ids[:] = 3
     if phase == "forward":  # infinite keys alone would only saturate the tanh
         with torch.no_grad():
             decoder.readout.previous.bias[:], decoder.output.weight[:] = 9, 6e4
-        tested.weights.refresh_copy()
+        tested.weights.refresh_copies()
     report = update(tested, batch)
     assert report.outcome == Outcome.FAILED
     failure = diagnose(tested, [batch], 1, report).failure

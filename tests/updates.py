@@ -34,12 +34,12 @@ def random_batch(random, shape, vocabularies, sentences=None):
         lengths = random.integers(1, steps + 1, sentences)
         lengths[random.integers(sentences)] = steps
         sides.append(Words(random.integers(vocabulary, size=lengths.sum()), lengths))
-    tokens = -(-len(sides[0].ids) // shape.rows) * shape.rows
-    return Batch(*sides, shape._replace(source_tokens=tokens), sentences, int(random.integers(2**31)))
+    tokens = (-(-len(side.ids) // shape.rows) * shape.rows for side in sides)
+    return Batch(*sides, Shape(*shape[:3], *tokens), sentences, int(random.integers(2**31)))
 
 
 def full(rows, source_steps, target_steps):
-    return Shape(rows, source_steps, target_steps, rows * source_steps)
+    return Shape(rows, source_steps, target_steps, rows * source_steps, rows * target_steps)
 
 
 def updater(backend, precision, shapes, vocabularies, device=CPU, optim=None, **model):
@@ -48,7 +48,7 @@ def updater(backend, precision, shapes, vocabularies, device=CPU, optim=None, **
 
 
 def gradients(updater, batch):
-    updater.passes.compute(updater.passes.pack(batch), lambda group: None)
+    updater.passes.compute(updater.passes.pack(batch), lambda *groups: None)
     weights = updater.weights
     unscaled = weights.gradient.double() / updater.optimizer.loss_scale
     return weights.named(unscaled.cpu()) | {"cost": weights.cost.cpu().clone()}

@@ -10,6 +10,7 @@ from nmt.data.corpus import EOS, Corpus, Side
 from nmt.errors import UserError
 
 POOL_BATCHES = 20
+SOURCE_DISCOUNT = 0.9
 
 
 class Shape(NamedTuple):
@@ -19,6 +20,7 @@ class Shape(NamedTuple):
     source_steps: int
     target_steps: int
     source_tokens: int
+    target_tokens: int
 
 
 class Words(NamedTuple):
@@ -109,22 +111,32 @@ class BySentences:
         self.size, self.rows = size, -(-size // shares)
         self.longest = corpus.source.longest, corpus.target.longest
         self.pool_sentences = POOL_BATCHES * size
+        # Tokens are counted in these. Fewer than a product's tile of 128 would save nothing.
+        self.grain = self.rows // 2 if self.rows >= 256 and self.rows % 2 == 0 else self.rows
 
     def cut(self, source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
-        # Ties go by source length, up and down in turn, so that a batch that spans two target lengths stays alike.
-        order = np.lexsort((np.where(target % 2, source, -source), target))
+        # A batch takes as many steps as its longest sentences, and a decoder's step costs three of an encoder's.
+        # So pairs go by their target, unless their source is long for it.
+        lengths = np.maximum(target, SOURCE_DISCOUNT * source * target.sum() / source.sum())
+        order = np.lexsort((source, lengths))
         return np.split(order, range(self.size, len(order), self.size))
 
+    def _tokens(self, count: int) -> int:
+        grain = self.grain if count <= 64 * self.grain else self.rows
+        return grain * bucket(max(-(-count // grain), 1))
+
     def shape(self, source: np.ndarray, target: np.ndarray) -> Shape:
-        mean = -(-int(source.sum()) // self.rows)
-        steps = (bucket(max(int(length), 1)) for length in (source.max(initial=0), target.max(initial=0), mean))
-        return Shape(self.rows, next(steps), next(steps), self.rows * next(steps))
+        steps = [bucket(int(lengths.max(initial=1))) for lengths in (source, target)]
+        return Shape(self.rows, steps[0], steps[1], self._tokens(int(source.sum())), self._tokens(int(target.sum())))
 
     def shapes(self) -> list[Shape]:
         """Largest first: together these hold every value of every size."""
-        lengths = range(max(self.longest), 0, -1)
-        sizes = dict.fromkeys(tuple(bucket(min(length, side)) for side in self.longest) for length in lengths)
-        return [Shape(self.rows, source, target, self.rows * source) for source, target in sizes]
+        shapes = []
+        for count in range(self.rows * max(self.longest), 0, -self.grain):
+            source, target = (min(count, self.rows * side) for side in self.longest)
+            steps = [bucket(-(-tokens // self.rows)) for tokens in (source, target)]
+            shapes.append(Shape(self.rows, steps[0], steps[1], self._tokens(source), self._tokens(target)))
+        return list(dict.fromkeys(shapes))
 
 
 class ByTokens:
@@ -151,7 +163,7 @@ class ByTokens:
 
     def _square(self, length: int) -> Shape:
         rows, steps = -(-int(self.capacity[length]) // self.shares), bucket(length)
-        return Shape(rows, steps, steps, rows * steps)
+        return Shape(rows, steps, steps, rows * steps, rows * steps)
 
     def shape(self, source: np.ndarray, target: np.ndarray) -> Shape:
         return self._square(int(max(source.max(initial=1), target.max(initial=1))))
@@ -197,7 +209,7 @@ class Batches:
 def filler(shape: Shape) -> Batch:
     """A batch that fills a shape, for warming up."""
     source, target = (
-        Words(np.full(shape.rows * steps, EOS), np.full(shape.rows, steps))
-        for steps in (shape.source_steps, shape.target_steps)
+        Words(np.full(tokens, EOS), (tokens + np.arange(shape.rows)[::-1]) // shape.rows)
+        for tokens in (shape.source_tokens, shape.target_tokens)
     )
     return Batch(source, target, shape, shape.rows, 0)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-SAVED_PARTS = 5  # a GRU step saves reset, update, candidate, the state's candidate term, and the old state
+SAVED_PARTS = 4  # a GRU step saves reset, update, candidate and the state's candidate term
+NORM_PARTS = 1024  # a squared norm is left as so many partial sums
 
 GROWTH_INTERVAL = 2000  # clean updates after which the loss scale doubles
 SMALLEST_SCALE = 1.0  # an overflow at this scale is a real failure
@@ -22,14 +23,6 @@ class Sentences(NamedTuple):
 
     starts: Tensor  # [B]
     lengths: Tensor  # [B]
-
-
-class Reading(NamedTuple):
-    """One step of the bidirectional encoder: direction 0 reads from the left, direction 1 from the right."""
-
-    sentences: Sentences
-    step: int
-    dim: int  # unpadded: direction 1 starts at this column of an annotation
 
 
 class Control(IntEnum):

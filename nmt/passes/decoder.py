@@ -1,11 +1,10 @@
 """The decoder's recurrence: first cell, attention, second cell."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from torch import Tensor
 
-from nmt.kernels.layout import SAVED_PARTS, Sentences
+from nmt.kernels.layout import SAVED_PARTS
 from nmt.passes.memory import MemoryPasses
 from nmt.passes.workspace import Probe, Workspace, by_step
 
@@ -17,25 +16,21 @@ def _rows_at(step: int, rows: int, part: range) -> slice:
 class DecoderPasses:
     def __init__(self, space: Workspace, memory: MemoryPasses) -> None:
         self.space, self.ops, self.memory = space, space.ops, memory
-        tokens, units = space.target_tokens, space.units
-        self.embedding = space.blocks["target_embedding"]
+        slots, units = space.slots, space.units
         self.recurrent, self.middle_weight = space.blocks["first_recurrent"].value, space.blocks["middle"].value
-        self.words, self.d_words = (space.buffer(tokens, space.word_width) for _ in range(2))
-        self.from_input, self.d_first_input, self.d_second_input = (space.buffer(tokens, 3 * units) for _ in range(3))
-        self.first_saved, self.second_saved = (space.buffer(tokens, SAVED_PARTS * units) for _ in range(2))
+        self.words, self.d_words = (space.buffer(slots, space.word_width) for _ in range(2))
+        # The previous word is projected to the first cell's input and to its term of the readout.
+        widths = [3 * units, space.word_width]
+        self.from_words, self.d_from_words = (space.buffer(slots, sum(widths)) for _ in range(2))
+        self.from_input, self.readout = self.from_words.split(widths, 1)
+        self.d_first_input, self.d_readout = self.d_from_words.split(widths, 1)
+        self.first_saved, self.second_saved = (space.buffer(slots, SAVED_PARTS * units) for _ in range(2))
         # The middle state, between the cells, is projected to the second cell's state term and the query.
-        self.middle, self.d_output = (space.buffer(tokens, units) for _ in range(2))
-        self.projected, self.d_projected = (space.buffer(tokens, len(self.middle_weight)) for _ in range(2))
-        self.d_first_state = space.buffer(tokens + space.rows, 3 * units)
-        self.alignment = space.buffer(tokens, space.positions)
-        self.d_alignment, self.d_scores = (space.buffer(tokens, space.positions, wide=True) for _ in range(2))
-        self.carry = space.buffer(space.rows, units, wide=True)
-        self.d_score_weight = space.buffer(space.rows, space.annotation_width, wide=True)
-
-    def _attention(self, rows: int, steps: int, part: range) -> Any:
-        sentences = Sentences(*(column[part.start :] for column in self.space.sentences(part.stop)))
-        score_weight = self.space.blocks["score"].value[0]
-        return self.ops.Attention(self.memory.values, self.memory.keys, score_weight, sentences, steps, rows)
+        self.middle, self.d_output = (space.buffer(slots, units) for _ in range(2))
+        self.projected, self.d_projected = (space.buffer(slots, len(self.middle_weight)) for _ in range(2))
+        self.d_first_state, self.d_second_input = (space.buffer(slots, 3 * units) for _ in range(2))
+        self.alignment = space.buffer(slots, space.positions)
+        self.d_alignment, self.d_scores = (space.buffer(slots, space.positions, wide=True) for _ in range(2))
 
     def _queries(self, projected: Tensor) -> Tensor:
         return projected[..., 3 * self.space.units :]
@@ -44,68 +39,70 @@ class DecoderPasses:
         return self.memory.states[rows : (steps + 1) * rows]
 
     def embed(self, rows: int, steps: int) -> None:
-        space, tokens = self.space, rows * steps
-        words = self.words[:tokens]
-        self.ops.embed(space.previous[:tokens], self.embedding.value, words, space.model.decoder.embedding.scale)
-        space.dropout_(words, "target words")
-        space.linear(words, "first_input", self.from_input[:tokens], "first_bias")
+        space, slots = self.space, rows * steps
+        words = self.words[:slots]
+        space.embed("target", space.batch.previous[:slots], words)
+        space.linear(words, "previous", self.from_words[:slots], "previous_bias")
+
+    def begin_attention(self, rows: int, steps: int) -> None:
+        """Before `decode`. It lasts until `key_gradients`."""
+        memory, weight = self.memory, self.space.blocks["score"].value[0]
+        self.attention = self.ops.Attention(memory.values, memory.keys, weight, self.space.sentences(rows), steps)
 
     def decode(self, rows: int, steps: int, part: range) -> None:
         """Sentences are independent here, so parts of the batch can run side by side."""
-        attention, bias = self._attention(rows, steps, part), self.space.blocks["middle_bias"].value
-        self.carry[part.start : part.stop].zero_()  # also the ordinary launch that a recurrence must begin with
+        attention, memory, bias = self.attention.part(part), self.memory, self.space.blocks["middle_bias"].value
+        first = self.ops.StepWeight("forward", self.recurrent.T, rows)
+        to_second = self.ops.StepWeight("linear", self.middle_weight.T, rows)
+        memory.carry[part.start : part.stop].zero_()  # also the ordinary launch that a recurrence must begin with
         for step in range(steps):
             now, later = _rows_at(step, rows, part), _rows_at(step + 1, rows, part)
             middle, projected = self.middle[now], self.projected[now]
-            state, weight = self.memory.states[None, now], self.recurrent[None]
-            self.ops.gru_step(state, weight, self.from_input[now], middle[None], self.first_saved[now], rows)
-            self.ops.step_linear(middle, self.middle_weight, bias, projected, rows)
-            attention.step(projected, middle, self.memory.states[later], self.second_saved[now], self.alignment[now])
+            self.ops.gru_step(self.memory.states[now], first, self.from_input[now], middle, self.first_saved[now])
+            self.ops.step_linear(middle, to_second, bias, projected)
+            outputs = memory.states[later], self.second_saved[now], self.alignment[now]
+            attention.step(self.space.batch.slot_labels[now], projected, middle, *outputs)
 
     def decode_backward(self, rows: int, steps: int, part: range) -> None:
         """Expects the readout's `d_output` and `d_alignment`."""
-        attention, carry = self._attention(rows, steps, part), self.carry[None, part.start : part.stop]
-        self.d_first_state[_rows_at(steps, rows, part)].zero_()
+        attention = self.attention.part(part)
+        first, to_second = (self.ops.StepWeight("backward", m, rows) for m in (self.recurrent, self.middle_weight))
+        carry = self.memory.carry[part.start : part.stop].zero_()
         for step in reversed(range(steps)):
-            now, later = _rows_at(step, rows, part), _rows_at(step + 1, rows, part)
-            d_projected, d_second_input = self.d_projected[now], self.d_second_input[now]
-            self.ops.gru_step_backward(
-                self.d_first_state[None, later], self.recurrent[None], carry, self.d_output[now],
-                self.second_saved[now], d_second_input, d_projected[None, :, : 3 * self.space.units], rows,
-            )  # fmt: skip
+            now = _rows_at(step, rows, part)
+            d_projected, d_first_state = self.d_projected[now], self.d_first_state[now]
             attention.step_backward(
-                self._queries(self.projected[now]), self.alignment[now], d_second_input,
-                self.d_alignment[now], self.d_scores[now], self._queries(d_projected),
+                self.space.batch.slot_labels[now], self.projected[now], self.middle[now], self.second_saved[now],
+                self.alignment[now], carry, self.d_output[now], self.d_alignment[now],
+                self.d_second_input[now], self.d_scores[now], d_projected,
             )  # fmt: skip
-            self.ops.gru_step_backward(
-                d_projected[None], self.middle_weight[None], carry, None,
-                self.first_saved[now], self.d_first_input[now], self.d_first_state[None, now], rows,
-            )  # fmt: skip
-        own = slice(part.start, part.stop)
-        projected, d_scores = (by_step(buffer, rows, steps)[:, own] for buffer in (self.projected, self.d_scores))
-        attention.key_gradients(self._queries(projected), d_scores, self.memory.d_keys, self.d_score_weight[own])
+            self.ops.add_product_(d_projected, to_second, carry)
+            saved, old = self.first_saved[now], self.memory.states[now]
+            self.ops.gru_step_backward(carry, saved, old, self.d_first_input[now], d_first_state)
+            self.ops.add_product_(d_first_state, first, carry)
 
-    def memory_gradients(self, rows: int, steps: int) -> None:
-        """Of the values, summed over all steps at once, and of the initial state."""
-        memory, d_initial = self.memory, self.memory.d_initial[:rows]
+    def key_gradients(self, rows: int, steps: int) -> None:
+        queries, d_scores = self._queries(by_step(self.projected, rows, steps)), by_step(self.d_scores, rows, steps)
+        d_weight = self.space.blocks["score"].gradient[0]
+        self.attention.key_gradients(queries, d_scores, self.memory.d_keys, d_weight)
+
+    def value_gradients(self, rows: int, steps: int) -> None:
+        """Summed over all steps at once."""
         alignment, d_second_input = by_step(self.alignment, rows, steps), by_step(self.d_second_input, rows, steps)
-        self.ops.spread(alignment, d_second_input, memory.d_values, self.space.sentences(rows))
-        self.space.input_gradient(
-            self.d_first_state[:rows], "first_recurrent", d_initial.copy_(self.carry[:rows]), True
-        )
+        self.ops.spread(alignment, d_second_input, self.memory.d_values, self.space.sentences(rows))
+
+    def bias_gradients(self, rows: int, steps: int) -> None:
+        self.space.bias_gradient(self.d_projected[: rows * steps], "middle_bias")
+        self.space.bias_gradient(self.d_from_words[: rows * steps], "previous_bias")
 
     def weight_gradients(self, rows: int, steps: int) -> None:
-        """Expects the readout's `d_words`."""
-        space, tokens = self.space, rows * steps
-        d_words, d_first_input = self.d_words[:tokens], self.d_first_input[:tokens]
-        space.weight_gradient(self.d_projected[:tokens], self.middle[:tokens], "middle", "middle_bias")
-        space.weight_gradient(self.d_first_state[:tokens], self.memory.states[:tokens], "first_recurrent")
-        space.weight_gradient(d_first_input, self.words[:tokens], "first_input", "first_bias")
-        self.ops.column_sums(self.d_score_weight[:rows], space.blocks["score"].gradient[0])
-        space.input_gradient(d_first_input, "first_input", d_words, add=True)
-        space.dropout_(d_words, "target words")
-        scale = space.model.decoder.embedding.scale
-        self.ops.embed_backward_(space.previous[:tokens], d_words, self.embedding.gradient, scale)
+        space, slots = self.space, rows * steps
+        space.weight_gradient(self.d_readout[:slots], self.outputs(rows, steps), "readout_state")
+        space.weight_gradient(self.d_projected[:slots], self.middle[:slots], "middle")
+        space.weight_gradient(self.d_first_state[:slots], self.memory.states[:slots], "first_recurrent")
+        space.weight_gradient(self.d_from_words[:slots], self.words[:slots], "previous")
+        space.input_gradient(self.d_from_words[:slots], "previous", self.d_words[:slots])
+        space.embed_backward("target", space.batch.previous[:slots], self.d_words[:slots])
 
     def probes(self, rows: int, steps: int) -> Iterator[Probe]:
         yield Probe("decoder.embedding", "output", self.words[: rows * steps])

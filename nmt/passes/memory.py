@@ -21,35 +21,44 @@ class MemoryPasses:
         self.values, self.keys, self.readouts = self.projections.split(widths, 1)
         self.d_values, self.d_keys, self.d_readouts = self.d_projections.split(widths, 1)
         self.mean, self.d_mean = (space.buffer(space.rows, space.annotation_width) for _ in range(2))
-        self.states = space.buffer(space.rows + space.target_tokens, space.units)  # the decoder's, initial one first
+        self.states = space.buffer(space.rows + space.slots, space.units)  # the decoder's, initial one first
+        self.carry = space.buffer(space.rows, space.units, wide=True)  # the state's gradient, from step to step
         self.d_initial = space.buffer(space.rows, space.units)
         self.ones = space.buffer(1, space.rows, space.positions).fill_(1)
 
     def _annotations(self, tokens: int) -> Tensor:
         return self.encoder.annotations[:tokens]
 
-    def project(self, rows: int, tokens: int) -> None:
-        space, annotations, sentences = self.space, self._annotations(tokens), self.space.sentences(rows)
-        self.ops.clear_tail_(annotations, sentences)
-        space.dropout_(annotations, "annotations")
-        space.linear(annotations, "memory", self.projections[:tokens])
-        self.ops.gather(self.ones[:, :rows], annotations, self.mean[None, :rows], sentences, average=True)
+    def finish_annotations(self, rows: int, tokens: int) -> None:
+        self.ops.clear_tail_(self._annotations(tokens), self.space.sentences(rows))
+        self.space.dropout_(self._annotations(tokens), "annotations")
+
+    def project(self, tokens: int) -> None:
+        self.space.linear(self._annotations(tokens), "memory", self.projections[:tokens])
+
+    def initial_state(self, rows: int) -> None:
+        space, sentences = self.space, self.space.sentences(rows)
+        self.ops.gather(self.ones[:, :rows], self.encoder.annotations, self.mean[None, :rows], sentences, average=True)
         space.linear(self.mean[:rows], "initial", self.states[:rows], "initial_bias")
         self.states[:rows].tanh_()
 
-    def project_backward(self, rows: int, tokens: int) -> None:
-        space, d_annotations, sentences = self.space, self.encoder.d_annotations[:tokens], self.space.sentences(rows)
-        self.ops.clear_tail_(self.d_projections[:tokens], sentences)
-        space.input_gradient(self.d_projections[:tokens], "memory", d_annotations)
-        d_initial = self.d_initial[:rows]
+    def initial_state_backward(self, rows: int) -> None:
+        """Write its part of the annotations' gradient."""
+        space, d_initial = self.space, self.d_initial[:rows].copy_(self.carry[:rows])
         torch.ops.aten.tanh_backward(d_initial, self.states[:rows], grad_input=d_initial)
         space.input_gradient(d_initial, "initial", self.d_mean[:rows])
-        self.ops.spread(self.ones[:, :rows], self.d_mean[None, :rows], d_annotations, sentences, average=True, add=True)
-        space.dropout_(d_annotations, "annotations")
+        ones, d_mean = self.ones[:, :rows], self.d_mean[None, :rows]
+        self.ops.spread(ones, d_mean, self.encoder.d_annotations, space.sentences(rows), average=True)
+
+    def project_backward(self, tokens: int) -> None:
+        d_annotations = self.encoder.d_annotations[:tokens]
+        self.space.input_gradient(self.d_projections[:tokens], "memory", d_annotations, add=True)
+        self.space.dropout_(d_annotations, "annotations")
 
     def weight_gradients(self, rows: int, tokens: int) -> None:
         self.space.weight_gradient(self.d_projections[:tokens], self._annotations(tokens), "memory")
-        self.space.weight_gradient(self.d_initial[:rows], self.mean[:rows], "initial", "initial_bias")
+        self.space.weight_gradient(self.d_initial[:rows], self.mean[:rows], "initial")
+        self.space.bias_gradient(self.d_initial[:rows], "initial_bias")
 
     def probes(self, rows: int, tokens: int) -> Iterator[Probe]:
         yield Probe("decoder.second_cell.input", "projected annotations", self.values[:tokens])

@@ -1,4 +1,4 @@
-"""The readout, the output layer and the loss."""
+"""The readout, over the decoder's slots; then the output layer and the loss, over the real tokens alone."""
 
 from collections.abc import Iterator
 
@@ -14,62 +14,57 @@ class OutputPasses:
         self.space, self.ops, self.decoder, self.memory = space, space.ops, decoder, decoder.memory
         self.smoothing, self.loss_scale = smoothing, loss_scale
         tokens = space.target_tokens
+        self.readout, self.d_readout = decoder.readout, decoder.d_readout
         self.hidden, self.d_hidden = (space.buffer(tokens, space.word_width) for _ in range(2))
         self.dropped = torch.zeros_like(self.hidden) if space.model.config.dropout else self.hidden
-        self.logits = space.buffer(tokens, len(space.blocks["output"].value))  # and then their gradient
+        self.d_logits = space.buffer(tokens, len(space.blocks["output"].value))
         self.costs = space.buffer(tokens, wide=True)
 
-    def predict(self, rows: int, steps: int) -> None:
-        """As far as the gradient of the logits."""
-        space, decoder, tokens = self.space, self.decoder, rows * steps
-        hidden, dropped, logits = self.hidden[:tokens], self.dropped[:tokens], self.logits[:tokens]
-        alignment = by_step(decoder.alignment, rows, steps)
-        self.ops.gather(alignment, self.memory.readouts, by_step(hidden, rows, steps), space.sentences(rows), add=True)
-        space.linear(decoder.outputs(rows, steps), "readout_state", hidden, hidden)
+    def finish_readout(self, rows: int, steps: int) -> None:
+        """Add the context's and the state's terms to the previous word's."""
+        alignment, readout = by_step(self.decoder.alignment, rows, steps), by_step(self.readout, rows, steps)
+        self.ops.gather(alignment, self.memory.readouts, readout, self.space.sentences(rows), add=True)
+        readout = readout.flatten(0, 1)
+        self.space.linear(self.decoder.outputs(rows, steps), "readout_state", readout, readout)
+
+    def predict(self, tokens: int) -> None:
+        """From the readout to the costs, and back."""
+        space, batch = self.space, self.space.batch
+        hidden, dropped, d_hidden = self.hidden[:tokens], self.dropped[:tokens], self.d_hidden[:tokens]
+        self.ops.embed(batch.label_slots[:tokens], self.readout, hidden, 1.0)
         hidden.tanh_()
         if self.dropped is not self.hidden:
             space.dropout_(dropped.copy_(hidden), "readout")
-        space.linear(dropped, "output", logits, "output_bias")
-        words = space.model.decoder.output.out_features
-        self.ops.cross_entropy_(
-            logits, space.labels[:tokens], self.costs[:tokens], words, self.smoothing, self.loss_scale,
-            space.update_sentences,
+        weight, bias, d_logits = space.blocks["output"], space.blocks["output_bias"], self.d_logits[:tokens]
+        self.ops.predict(
+            dropped, weight.value, bias.value, batch.labels[:tokens], self.costs[:tokens], d_logits, bias.gradient,
+            space.model.decoder.output.out_features, self.smoothing, self.loss_scale, batch.update_sentences[0],
         )  # fmt: skip
-
-    def begin_readout(self, rows: int, steps: int) -> None:
-        """The previous word's term, which needs no recurrence."""
-        tokens = rows * steps
-        self.space.linear(self.decoder.words[:tokens], "readout_previous", self.hidden[:tokens], "readout_bias")
-
-    def predict_backward(self, rows: int, steps: int) -> None:
-        """What the decoder's recurrence waits for."""
-        space, decoder, tokens = self.space, self.decoder, rows * steps
-        d_hidden = self.d_hidden[:tokens]
-        space.input_gradient(self.logits[:tokens], "output", d_hidden)
+        space.input_gradient(d_logits, "output", d_hidden)
         space.dropout_(d_hidden, "readout")
-        torch.ops.aten.tanh_backward(d_hidden, self.hidden[:tokens], grad_input=d_hidden)
-        space.input_gradient(d_hidden, "readout_state", decoder.d_output[:tokens])
-        d_alignment = by_step(decoder.d_alignment, rows, steps)
-        self.ops.compare(by_step(d_hidden, rows, steps), self.memory.readouts, d_alignment, space.sentences(rows))
+        torch.ops.aten.tanh_backward(d_hidden, hidden, grad_input=d_hidden)
 
-    def weight_gradients(self, rows: int, steps: int) -> None:
-        """The rest, which can run beside that recurrence."""
-        space, decoder, tokens = self.space, self.decoder, rows * steps
-        d_hidden, alignment = self.d_hidden[:tokens], by_step(decoder.alignment, rows, steps)
-        self.ops.spread(alignment, by_step(d_hidden, rows, steps), self.memory.d_readouts, space.sentences(rows))
-        space.weight_gradient(self.logits[:tokens], self.dropped[:tokens], "output", "output_bias")
-        if not space.model.config.tie_embeddings:
-            decoder.embedding.gradient.zero_()
-        space.weight_gradient(d_hidden, decoder.outputs(rows, steps), "readout_state")
-        space.weight_gradient(d_hidden, decoder.words[:tokens], "readout_previous", "readout_bias")
-        space.input_gradient(d_hidden, "readout_previous", decoder.d_words[:tokens])
-        torch.sum(self.costs[:tokens], 0, dtype=torch.float64, out=space.weights.cost)
+    def output_gradient(self, tokens: int) -> None:
+        self.space.weight_gradient(self.d_logits[:tokens], self.dropped[:tokens], "output")
+        torch.sum(self.costs[:tokens], 0, dtype=torch.float64, out=self.space.weights.cost)
+
+    def readout_backward(self, rows: int, steps: int) -> None:
+        """What the decoder's recurrence waits for."""
+        space, decoder, slots = self.space, self.decoder, rows * steps
+        self.ops.embed(space.batch.slot_labels[:slots], self.d_hidden, self.d_readout[:slots], 1.0)
+        space.input_gradient(self.d_readout[:slots], "readout_state", decoder.d_output[:slots])
+        d_readout, d_alignment = by_step(self.d_readout, rows, steps), by_step(decoder.d_alignment, rows, steps)
+        self.ops.compare(d_readout, self.memory.readouts, d_alignment, space.sentences(rows))
+
+    def memory_gradients(self, rows: int, steps: int) -> None:
+        alignment, d_readout = by_step(self.decoder.alignment, rows, steps), by_step(self.d_readout, rows, steps)
+        self.ops.spread(alignment, d_readout, self.memory.d_readouts, self.space.sentences(rows))
 
     def probes(self, tokens: int) -> Iterator[Probe]:
         yield Probe("decoder.readout", "output", self.dropped[:tokens])
         yield Probe("decoder.output", "logits", self.costs[:tokens])  # the logits themselves are gone
 
-    def gradient_probes(self, tokens: int) -> Iterator[Probe]:
-        yield Probe("decoder.output", "gradient of the logits", self.logits[:tokens])
+    def gradient_probes(self, tokens: int, slots: int) -> Iterator[Probe]:
+        yield Probe("decoder.output", "gradient of the logits", self.d_logits[:tokens])
         yield Probe("decoder.readout", "gradient of the output", self.d_hidden[:tokens])
-        yield Probe("decoder.second_cell", "gradient of the output", self.decoder.d_output[:tokens])
+        yield Probe("decoder.second_cell", "gradient of the output", self.decoder.d_output[:slots])

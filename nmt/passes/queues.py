@@ -17,13 +17,14 @@ class Queue:
         stage(*sizes)
 
     @contextmanager
-    def lane(self, name: str) -> Iterator[None]:
-        """Work queued here follows all that was queued in the enclosing lane, which goes on without it."""
+    def lane(self, name: str, after: str | None = None) -> Iterator[None]:
+        """Work queued here follows the news `after`, or else all that the enclosing lane has queued so far."""
         yield
 
-    def beside(self, stage: Stage, *sizes: Hashable) -> None:
-        with self.lane("side"):
-            self.run(stage, *sizes)
+    def together(self, *jobs: Callable[[], None]) -> None:
+        """Within a stage of the main lane: up to three jobs that do not depend on each other."""
+        for job in jobs:
+            job()
 
     def announce(self, news: str) -> None:
         """Mark this point of the current lane."""
@@ -34,10 +35,6 @@ class Queue:
     def join(self) -> None:
         """Hold the main lane until the others are done."""
 
-    def first_part(self, rows: int) -> int:
-        """How many rows of a batch the main lane should decode. The twin lane takes the rest."""
-        return rows
-
     def start_capturing(self) -> None:
         """Call once every library has been used in every lane."""
 
@@ -45,7 +42,7 @@ class Queue:
 @cache  # cuBLAS keeps a workspace for every stream that it has ever met
 def _lanes(device: int) -> dict[str, torch.cuda.Stream]:
     """The main lane and its twin hold the recurrences, whose small kernels must not queue behind large ones."""
-    priorities = {"main": -1, "twin": -1, "side": 0, "exchange": 0}
+    priorities = {"main": -1, "twin": -1, "third": 0, "side": 0, "exchange": 0}
     return {name: torch.cuda.Stream(device, priority) for name, priority in priorities.items()}
 
 
@@ -63,12 +60,8 @@ class GraphQueue(Queue):
         torch.cuda.set_stream(self.current)
 
     def run(self, stage: Stage, *sizes: Hashable) -> None:
-        if self.capturing:
-            self.capture(stage, *sizes).replay()
-        else:
-            stage(*sizes)
-
-    def capture(self, stage: Stage, *sizes: Hashable) -> torch.cuda.CUDAGraph:
+        if not self.capturing:
+            return stage(*sizes)
         if (stage, *sizes) not in self.graphs:
             graph = torch.cuda.CUDAGraph()
             graph.capture_begin(self.pools[self.current], capture_error_mode="relaxed")
@@ -77,18 +70,27 @@ class GraphQueue(Queue):
             finally:
                 graph.capture_end()
             self.graphs[stage, *sizes] = graph
-        return self.graphs[stage, *sizes]
+        return self.graphs[stage, *sizes].replay()
 
     @contextmanager
-    def lane(self, name: str) -> Iterator[None]:
+    def lane(self, name: str, after: str | None = None) -> Iterator[None]:
         outer, self.current = self.current, self.lanes[name]
-        self.current.wait_stream(outer)
+        self.current.wait_event(self.news[after] if after in self.news else outer.record_event())
         torch.cuda.set_stream(self.current)
         try:
             yield
         finally:
             self.current = outer
             torch.cuda.set_stream(outer)
+
+    def together(self, *jobs: Callable[[], None]) -> None:
+        branches = dict(zip(("twin", "third"), jobs[1:], strict=False))
+        for name, job in branches.items():
+            with self.lane(name):
+                job()
+        jobs[0]()
+        for name in branches:
+            self.current.wait_stream(self.lanes[name])
 
     def announce(self, news: str) -> None:
         self.news[news] = self.current.record_event()
@@ -100,9 +102,6 @@ class GraphQueue(Queue):
     def join(self) -> None:
         self.current.wait_stream(self.lanes["side"])
         self.current.wait_stream(self.lanes["exchange"])
-
-    def first_part(self, rows: int) -> int:
-        return rows if rows < 256 else (rows + 64) // 128 * 64  # whole tiles
 
     def start_capturing(self) -> None:
         self.capturing = True

@@ -1,6 +1,7 @@
 """The order of the stages, and which of them run beside the recurrences."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import ModuleType
 
 from torch import Tensor
@@ -10,7 +11,7 @@ from nmt.passes.decoder import DecoderPasses
 from nmt.passes.encoder import EncoderPasses
 from nmt.passes.memory import MemoryPasses
 from nmt.passes.output import OutputPasses
-from nmt.passes.queues import Queue, Stage
+from nmt.passes.queues import Queue
 from nmt.passes.weights import Weights
 from nmt.passes.workspace import Probe, Workspace
 
@@ -35,76 +36,94 @@ class ExplicitPasses:
     def pack(self, batch: Batch) -> tuple[Shape, Tensor]:
         return batch.shape, self.space.pack(batch)
 
-    def compute(self, packed: tuple[Shape, Tensor], complete: Callable[[str], None]) -> None:
-        """Write the cost and the gradient, calling `complete` with each group as soon as it is queued."""
-        (rows, source_steps, steps, tokens), inbox = packed
+    def compute(self, packed: tuple[Shape, Tensor], complete: Callable[..., None]) -> None:
+        """Write the cost and the gradient, calling `complete` with groups as soon as they are queued."""
+        (rows, source_steps, steps, tokens, target_tokens), inbox = packed
         queue, encoder, memory, decoder, output = self.queue, self.encoder, self.memory, self.decoder, self.output
-        self.space.receive(inbox)
+        with queue.lane("third", after="last pass"):
+            self.space.receive(inbox)
+            queue.announce("batch")
+        queue.wait_for("batch")
         queue.run(encoder.embed, tokens)
-        with queue.lane("side"):
-            queue.run(self._before_decoding, rows, steps)
+        with queue.lane("side"):  # this lane has the decoder's weights updated first
+            queue.run(decoder.embed, rows, steps)
             queue.announce("target words")
+            queue.run(self._clear, rows, tokens)
+            queue.announce("cleared")
         queue.run(encoder.read, rows, source_steps)
         queue.wait_for("decoder weights")
-        queue.run(memory.project, rows, tokens)
+        queue.run(self._remember, rows, tokens)
         queue.wait_for("target words")
-        self._in_parts(decoder.decode, rows, steps)
+        queue.run(self._decode, rows, steps)
         queue.wait_for("output weights")
-        queue.run(self._predict, rows, steps)
+        queue.wait_for("cleared")
+        queue.run(output.predict, target_tokens)
         with queue.lane("side"):
-            queue.run(encoder.clear, rows, tokens)
-            queue.run(output.weight_gradients, rows, steps)
-            queue.announce("readout gradients")
-            complete("output")
-        self._in_parts(decoder.decode_backward, rows, steps)
-        queue.beside(decoder.weight_gradients, rows, steps)
-        queue.run(decoder.memory_gradients, rows, steps)
-        queue.wait_for("readout gradients")
-        queue.run(memory.project_backward, rows, tokens)
+            queue.run(output.output_gradient, target_tokens)
+            with queue.lane("exchange"):
+                complete("output")
+        queue.run(self._decode_backward, rows, steps)
+        queue.run(memory.project_backward, tokens)
         with queue.lane("side"):
+            queue.run(decoder.weight_gradients, rows, steps)
             queue.run(memory.weight_gradients, rows, tokens)
-            complete("decoder")
+            with queue.lane("exchange"):
+                complete("decoder", "target_embedding")
         queue.run(encoder.read_backward, rows, source_steps)
-        queue.beside(encoder.input_gradients, tokens)
-        queue.run(self._finish_encoder, tokens)
-        with queue.lane("side"):
-            complete("encoder")
+        queue.run(self._encoder_gradients, tokens)
+        complete("encoder", "source_embedding")
         queue.join()
+        queue.announce("last pass")
 
-    def _in_parts(self, recurrence: Stage, rows: int, steps: int) -> None:
-        """One half's attention waits for memory while the other half's cells compute."""
-        cut = self.queue.first_part(rows)
-        if cut < rows:
-            with self.queue.lane("twin"):
-                self.queue.run(recurrence, rows, steps, range(cut, rows))
-                self.queue.announce("second half")
-        self.queue.run(recurrence, rows, steps, range(cut))
-        self.queue.wait_for("second half")
+    def _clear(self, rows: int, tokens: int) -> None:
+        """Zero what the backward pass only adds to, or does not reach."""
+        space = self.space
+        space.clear_embeddings()
+        space.blocks["score"].gradient.zero_()
+        for buffer in (self.memory.d_projections, self.encoder.d_input, self.encoder.d_state):
+            space.ops.clear_tail_(buffer[:tokens], space.sentences(rows))
 
-    def _before_decoding(self, rows: int, steps: int) -> None:
-        self.decoder.embed(rows, steps)
-        self.output.begin_readout(rows, steps)
+    def _remember(self, rows: int, tokens: int) -> None:
+        self.memory.finish_annotations(rows, tokens)
+        self.queue.together(partial(self.memory.project, tokens), partial(self.memory.initial_state, rows))
 
-    def _predict(self, rows: int, steps: int) -> None:
-        self.output.predict(rows, steps)
-        self.output.predict_backward(rows, steps)
+    def _in_parts(self, recurrence: Callable[[int, int, range], None], rows: int, steps: int) -> None:
+        self.queue.together(*(partial(recurrence, rows, steps, part) for part in self.decoder.attention.parts))
 
-    def _finish_encoder(self, tokens: int) -> None:
-        self.encoder.embed_backward(tokens)
-        self.encoder.recurrent_gradients(tokens)
+    def _decode(self, rows: int, steps: int) -> None:
+        self.decoder.begin_attention(rows, steps)
+        self._in_parts(self.decoder.decode, rows, steps)
+        self.output.finish_readout(rows, steps)
+
+    def _decode_backward(self, rows: int, steps: int) -> None:
+        decoder = self.decoder
+
+        def sums_over_steps() -> None:
+            self.output.memory_gradients(rows, steps)
+            decoder.bias_gradients(rows, steps)
+            decoder.value_gradients(rows, steps)
+
+        self.output.readout_backward(rows, steps)
+        self._in_parts(decoder.decode_backward, rows, steps)
+        start, keys = partial(self.memory.initial_state_backward, rows), partial(decoder.key_gradients, rows, steps)
+        self.queue.together(start, sums_over_steps, keys)
+
+    def _encoder_gradients(self, tokens: int) -> None:
+        jobs = self.encoder.recurrent_gradients, self.encoder.embed_backward, self.encoder.input_gradients
+        self.queue.together(*(partial(job, tokens) for job in jobs))
 
     def probes(self, batch: Batch) -> Iterator[tuple[str, Probe]]:
         """Compute the batch again, and give its tensors in the order in which they depend on each other."""
-        self.compute(self.pack(batch), lambda group: None)
+        self.compute(self.pack(batch), lambda *groups: None)
         rows, steps, tokens = batch.shape.rows, batch.shape.target_steps, len(batch.source.ids)
         forward = (
             *self.encoder.probes(tokens),
             *self.memory.probes(rows, tokens),
             *self.decoder.probes(rows, steps),
-            *self.output.probes(rows * steps),
+            *self.output.probes(len(batch.target.ids)),
         )
         backward = (
-            *self.output.gradient_probes(rows * steps),
+            *self.output.gradient_probes(len(batch.target.ids), rows * steps),
             *self.decoder.gradient_probes(rows, steps),
             *self.memory.gradient_probes(rows, tokens),
             *self.encoder.gradient_probes(tokens),

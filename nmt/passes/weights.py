@@ -13,12 +13,13 @@ from nmt.model.nematus import Nematus
 # group -> block -> the parameters that are stacked to form it. The forward pass needs the groups in
 # this order, and the backward pass completes them in reverse.
 LAYOUT = {
+    "source_embedding": {"source_embedding": ["encoder.embedding.weight"]},
     "encoder": {
-        "source_embedding": ["encoder.embedding.weight"],
         "encoder_input": ["encoder.forward_cell.input.weight", "encoder.backward_cell.input.weight"],
         "encoder_bias": ["encoder.forward_cell.input.bias", "encoder.backward_cell.input.bias"],
         "encoder_recurrent": ["encoder.forward_cell.recurrent.weight", "encoder.backward_cell.recurrent.weight"],
     },
+    "target_embedding": {"target_embedding": ["decoder.embedding.weight"]},
     "decoder": {
         "memory": [
             "decoder.second_cell.input.weight",
@@ -27,16 +28,13 @@ LAYOUT = {
         ],
         "initial": ["decoder.initial.weight"],
         "initial_bias": ["decoder.initial.bias"],
-        "target_embedding": ["decoder.embedding.weight"],
-        "first_input": ["decoder.first_cell.input.weight"],
-        "first_bias": ["decoder.first_cell.input.bias"],
+        "previous": ["decoder.first_cell.input.weight", "decoder.readout.previous.weight"],
+        "previous_bias": ["decoder.first_cell.input.bias", "decoder.readout.previous.bias"],
         "first_recurrent": ["decoder.first_cell.recurrent.weight"],
         "middle": ["decoder.second_cell.recurrent.weight", "decoder.attention.query.weight"],
         "middle_bias": ["decoder.second_cell.recurrent.bias", "decoder.attention.query.bias"],
         "score": ["decoder.attention.score.weight"],
         "readout_state": ["decoder.readout.state.weight"],
-        "readout_previous": ["decoder.readout.previous.weight"],
-        "readout_bias": ["decoder.readout.previous.bias"],
     },
     "output": {"output": ["decoder.output.weight"], "output_bias": ["decoder.output.bias"]},
 }
@@ -45,7 +43,7 @@ LAYOUT = {
 class Block(NamedTuple):
     """A padded matrix [outputs, inputs] or vector [outputs]."""
 
-    value: Tensor  # in the compute type
+    value: Tensor  # in the compute type, unless it is only ever looked up
     gradient: Tensor  # in the master type, times the loss scale
 
 
@@ -71,7 +69,8 @@ class Weights:
         self.master = torch.zeros(size, dtype=precision.master, device=device)
         self.gradient = torch.zeros_like(self.master)
         self.cost = torch.zeros((), dtype=torch.float64, device=device)  # summed over the batch, like the gradient
-        self.copy: Tensor | None = None
+        self.copies: dict[str, Tensor] = {}  # by group, in the compute type
+        self.touched: dict[str, Tensor] = {}  # by embedding: outside these rows, its gradient is zero
         self.load(self.master, self._parameters)
         for name, view in self.named(self.master).items():
             self._parameters[name].data = view
@@ -86,23 +85,27 @@ class Weights:
     def load(self, flat: Tensor, values: Mapping[str, Tensor]) -> None:
         for name, view in self.named(flat).items():
             view.copy_(values[name].detach())
-        self.refresh_copy()
+        self.refresh_copies()
 
-    def refresh_copy(self) -> None:
-        if self.copy is not None:
-            self.copy.copy_(self.master)
+    def refresh_copies(self) -> None:
+        for group, copy in self.copies.items():
+            copy.copy_(self.master[self.groups[group]])
 
     def blocks(self) -> dict[str, Block]:
-        """The views that the kernels use. From now on, a copy in the compute type is kept."""
-        if self.precision.compute != self.master.dtype:
-            self.copy = self.master.to(self.precision.compute)
-        values = self.master if self.copy is None else self.copy
+        """The views that the kernels use. From now on, the copies and the touched rows are kept."""
+        looked_up = ["source_embedding"] + ["target_embedding"] * (not self.model.config.tie_embeddings)
         blocks: dict[str, Block] = {}
-        for block, names in (item for group in LAYOUT.values() for item in group.items()):
-            if names[0] not in self._places:
-                blocks[block] = blocks["target_embedding"]
-                continue
-            (start, shape), (last, last_shape) = self._places[names[0]], self._places[names[-1]]
-            span, view = slice(start, last + math.prod(last_shape)), (-1,) if "bias" in block else (-1, shape[-1])
-            blocks[block] = Block(values[span].view(view), self.gradient[span].view(view))
+        for group, span in self.groups.items():
+            values, gradient = self.master[span], self.gradient[span]
+            if group not in looked_up and self.precision.compute != values.dtype:
+                values = self.copies[group] = values.to(self.precision.compute)
+            for block, names in LAYOUT[group].items():
+                if names[0] not in self._places:
+                    blocks[block] = blocks["target_embedding"]
+                    continue
+                (start, shape), (last, last_shape) = self._places[names[0]], self._places[names[-1]]
+                own = slice(start - span.start, last - span.start + math.prod(last_shape))
+                view = (-1,) if "bias" in block else (-1, shape[-1])
+                blocks[block] = Block(values[own].view(view), gradient[own].view(view))
+        self.touched = {name: self.master.new_ones(len(blocks[name].value), dtype=torch.int32) for name in looked_up}
         return blocks

@@ -19,8 +19,8 @@ class Passes(Protocol):
     def pack(self, batch: Batch) -> Any:
         """The host's part of the work."""
 
-    def compute(self, packed: Any, complete: Callable[[str], None]) -> None:
-        """Write the weights' cost and gradient, calling `complete` with each group that is done."""
+    def compute(self, packed: Any, complete: Callable[..., None]) -> None:
+        """Write the weights' cost and gradient, calling `complete` with the groups that are done."""
 
     def probes(self, batch: Batch) -> Iterator[tuple[str, Probe]]:
         """The batch's tensors, each with its phase, in the order in which they depend on each other."""

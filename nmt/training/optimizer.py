@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from nmt.config import OptimConfig
-from nmt.kernels.layout import LOG_COLUMNS, Control
+from nmt.kernels.layout import LOG_COLUMNS, NORM_PARTS, Control
 from nmt.passes.queues import Queue
 from nmt.passes.weights import Weights
 
@@ -29,7 +29,7 @@ class Optimizer:
     def __init__(self, ops: ModuleType, queue: Queue, weights: Weights, config: OptimConfig) -> None:
         self.ops, self.queue, self.weights = ops, queue, weights
         self.mean, self.variance = torch.zeros_like(weights.master), torch.zeros_like(weights.master)
-        self.squares = weights.master.new_zeros(len(weights.groups))
+        self.squares = weights.master.new_zeros(len(weights.groups), NORM_PARTS)
         self.log = weights.cost.new_zeros(LOG_ROWS, LOG_COLUMNS)  # row (update - 1) % LOG_ROWS
         settings = {
             Control.LR: config.lr,
@@ -43,10 +43,12 @@ class Optimizer:
         self.control = weights.cost.new_tensor([settings.get(slot, 0) for slot in Control])
         self.loss_scale, self.lr = self.control[Control.LOSS_SCALE], config.lr
 
-    def measure(self, group: str) -> None:
-        """Take the squared norm of a group's finished gradient."""
-        gradient = self.weights.gradient[self.weights.groups[group]]
-        torch.dot(gradient, gradient, out=self.squares[list(self.weights.groups).index(group)])
+    def measure(self, *groups: str) -> None:
+        """Take the squared norms of finished gradients."""
+        weights = self.weights
+        for (group, span), out in zip(weights.groups.items(), self.squares, strict=True):
+            if group in groups:
+                self.ops.sum_squares(weights.gradient[span], weights.touched.get(group), out)
 
     def step(self, lr: float) -> None:
         """The next pass needs the encoder's weights at once. The others are updated while the encoder runs."""
@@ -54,21 +56,23 @@ class Optimizer:
             self.control[Control.LR].fill_(lr)
             self.lr = lr
         self.queue.run(self._judge_and_update_encoder)
-        for lane, group in (("side", "decoder"), ("exchange", "output")):
+        for lane, groups in (("side", ("decoder", "target_embedding")), ("exchange", ("output",))):
             with self.queue.lane(lane):
                 self.queue.wait_for("decoder weights")
-                self.queue.run(self._update, group)
-                self.queue.announce(f"{group} weights")
+                self.queue.run(self._update, *groups)
+                self.queue.announce(f"{groups[0]} weights")
 
     def _judge_and_update_encoder(self) -> None:
         weights = self.weights
         self.ops.judge_update_(self.control, weights.cost, self.squares, self.log, weights.precision.scales_loss)
-        self._update("encoder")
+        self._update("source_embedding", "encoder")
 
-    def _update(self, group: str) -> None:
-        weights, span = self.weights, self.weights.groups[group]
-        buffers = (buffer[span] for buffer in (weights.master, weights.gradient, self.mean, self.variance))
-        self.ops.adam_(*buffers, None if weights.copy is None else weights.copy[span], self.control)
+    def _update(self, *groups: str) -> None:
+        weights = self.weights
+        for group in groups:
+            span = weights.groups[group]
+            buffers = (buffer[span] for buffer in (weights.master, weights.gradient, self.mean, self.variance))
+            self.ops.adam_(*buffers, weights.copies.get(group), weights.touched.get(group), self.control)
 
     def rehearse(self) -> None:
         """Compile and capture a step, with the failure flag set so that it changes nothing."""

@@ -37,7 +37,7 @@ class ReferencePasses:
         sides = ((side.padded(side.lengths.max(initial=0), EOS), side.lengths) for side in (batch.source, batch.target))
         return batch, [torch.as_tensor(array) for side in sides for array in side]
 
-    def compute(self, packed: tuple[Batch, list[Tensor]], complete: Callable[[str], None]) -> None:
+    def compute(self, packed: tuple[Batch, list[Tensor]], complete: Callable[..., None]) -> None:
         (batch, tensors), weights, precision = packed, self.weights, self.weights.precision
         weights.gradient.zero_()
         weights.cost.zero_()
@@ -50,8 +50,7 @@ class ReferencePasses:
                 cost = costs.sum(dtype=torch.float64)
                 (cost * self.loss_scale / batch.sentences).backward()
             weights.cost.copy_(cost.detach())
-        for group in reversed(weights.groups):
-            complete(group)
+        complete(*weights.groups)
 
     def probes(self, batch: Batch) -> Iterator[tuple[str, Probe]]:
         """Compute the batch again, and give each module's output, and then its gradient, as they arise."""
@@ -68,7 +67,7 @@ class ReferencePasses:
         modules = self.model.named_modules()
         hooks = [module.register_forward_hook(partial(watch, name or "loss")) for name, module in modules]
         try:
-            self.compute(self.pack(batch), lambda group: None)
+            self.compute(self.pack(batch), lambda *groups: None)
         finally:
             for hook in hooks:
                 hook.remove()

@@ -47,13 +47,13 @@ class Updater:
     def share_weights(self) -> None:
         """Give every rank those of rank 0: another processor may round the initialisation differently."""
         master = self.weights.master
-        self.team.sum_([master.zero_() if self.team.rank else master], then=self.weights.refresh_copy)
+        self.team.sum_([master.zero_() if self.team.rank else master], then=self.weights.refresh_copies)
         self.team.finish_sums()
         self.team.take_spans()
 
     def warm_up(self, cpu_seconds: float = 0) -> None:
         """Meet the largest shape, compile every kernel and capture every graph. Weights and state stay as they are."""
-        largest = max(self.shapes, key=lambda shape: (shape.rows * shape.target_steps, shape.source_tokens))
+        largest = max(self.shapes, key=lambda shape: (shape.target_tokens, shape.source_tokens))
         start = mark(self.device)
         self._rehearse([largest])
         seconds_for_all = mark(self.device).seconds_since(start) * len(self.shapes) / 2
@@ -80,17 +80,19 @@ class Updater:
         """Call before reading the weights or the clock: part of the last step runs in other lanes."""
         self.queue.join()
 
-    def _hold(self, group: str) -> None:
-        for held, part in zip(self.held[group], self.sums[group], strict=True):
-            held += part
+    def _hold(self, *groups: str) -> None:
+        for group in groups:
+            for held, part in zip(self.held[group], self.sums[group], strict=True):
+                held += part
 
-    def _complete(self, group: str) -> None:
-        with self.queue.lane("exchange"):
+    def _complete(self, *groups: str) -> None:
+        for group in groups:
             for held, part in zip(self.held.get(group, ()), self.sums[group], strict=False):
                 part += held
                 held.zero_()
-            self.team.sum_(self.sums[group], then=partial(self.queue.run, self.optimizer.measure, group))
+            if group in self.weights.touched and (self.held or self.team.size > 1):
+                self.weights.touched[group].fill_(1)  # other shares have other words
+        self.team.sum_([part for group in groups for part in self.sums[group]], then=partial(self._measure, *groups))
 
-    def _measure(self, group: str) -> None:
-        with self.queue.lane("exchange"):
-            self.queue.run(self.optimizer.measure, group)
+    def _measure(self, *groups: str) -> None:
+        self.queue.run(self.optimizer.measure, *groups)

@@ -5,6 +5,8 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
+# Cache policies. What a recurrence reads or writes once must not push its weights out.
+ONCE, AGAIN = tl.constexpr("evict_first"), tl.constexpr("")
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
@@ -20,8 +22,8 @@ def widen(x):
 
 
 @triton.jit
-def load(pointer, mask):
-    return widen(tl.load(pointer, mask, 0.0))
+def load(pointer, mask, EVICT: tl.constexpr = AGAIN):
+    return widen(tl.load(pointer, mask, 0.0, eviction_policy=EVICT))
 
 
 @triton.jit
@@ -44,6 +46,13 @@ def tanh(x, stored_at):
 @triton.jit
 def sigmoid(x, stored_at):
     return 0.5 * tanh(0.5 * x, stored_at) + 0.5
+
+
+@triton.jit
+def prefetch(pointers):
+    """Start moving these 32-byte sectors into the L2 cache."""
+    if not INTERPRETED:
+        tl.inline_asm_elementwise("prefetch.global.L2 [$1]; mov.b32 $0, 0;", "=r,l", [pointers], tl.int32, False, 1)
 
 
 @triton.jit

@@ -1,22 +1,21 @@
 """Large products, which are cuBLAS's work, and the sums that give a bias its gradient."""
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from nmt.kernels.fused import tiles
 from nmt.kernels.fused.common import load, zeros_for
 
 
 def matmul(a: Tensor, b: Tensor, out: Tensor, add: Tensor | None = None) -> None:
-    if add is not None:
-        torch.addmm(add, a, b, out=out)
-    elif out.dtype == a.dtype:
-        torch.mm(a, b, out=out)
-    elif a.is_cuda:
-        torch.mm(a, b, out_dtype=out.dtype, out=out)
-    else:  # under Triton's interpreter
-        torch.mm(a.to(out.dtype), b.to(out.dtype), out=out)
+    if not a.is_cuda:  # under Triton's interpreter, which has no product that widens
+        a, b = a.to(out.dtype), b.to(out.dtype)
+    wider: dict[str, Any] = {} if out.dtype == a.dtype else {"out_dtype": out.dtype}
+    torch.mm(a, b, **wider, out=out) if add is None else torch.addmm(add, a, b, **wider, out=out)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -30,5 +29,5 @@ def column_sums_kernel(X, OUT, rows, WIDTH: tl.constexpr, BM: tl.constexpr, BN: 
 
 def column_sums(x: Tensor, out: Tensor) -> None:
     rows, width = x.shape
-    columns = 64 if width >= 8192 else 16
-    column_sums_kernel[(width // columns,)](x, out, rows, width, 8192 // x.element_size() // columns, columns)
+    tile = tiles.column_sums(width, x.dtype)
+    column_sums_kernel[(width // tile[1],)](x, out, rows, width, *tile)

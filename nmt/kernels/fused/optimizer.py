@@ -1,11 +1,11 @@
-"""The verdict on an update, and Adam."""
+"""The gradient's norm, the verdict on an update, and Adam."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from nmt.kernels import layout
-from nmt.kernels.fused import tiles
+from nmt.kernels.fused.common import ONCE
 
 # Kernels can only read globals that are constexpr.
 (
@@ -15,17 +15,44 @@ from nmt.kernels.fused import tiles
 
 
 @triton.jit
+def _gradient(GRADIENT, TOUCHED, i, inside, WIDTH: tl.constexpr):
+    """An embedding's rows are not read where they are known to be zero."""
+    if TOUCHED is not None:
+        inside &= tl.load(TOUCHED + i // WIDTH, inside, 0) != 0
+    return tl.load(GRADIENT + i, inside, 0.0, eviction_policy=ONCE)
+
+
+@triton.jit
+def squares_kernel(GRADIENT, TOUCHED, OUT, size, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    total = tl.zeros((BLOCK,), OUT.dtype.element_ty)
+    for block in range(tl.program_id(0), tl.cdiv(size, BLOCK), tl.num_programs(0)):
+        i = tl.cast(block, tl.int64) * BLOCK + tl.arange(0, BLOCK)
+        gradient = _gradient(GRADIENT, TOUCHED, i, i < size, WIDTH)
+        total += gradient * gradient
+    tl.store(OUT + tl.program_id(0), tl.sum(total))
+
+
+def _row_width(gradient: Tensor, touched: Tensor | None) -> int:
+    return 0 if touched is None else len(gradient) // len(touched)
+
+
+def sum_squares(gradient: Tensor, touched: Tensor | None, out: Tensor) -> None:
+    grid = (min(len(out), triton.cdiv(len(gradient), 2048)),)
+    squares_kernel[grid](gradient, touched, out, len(gradient), _row_width(gradient, touched), 2048)
+
+
+@triton.jit
 def judge_kernel(
-    CONTROL, COST, SQUARES, LOG, PARTS: tl.constexpr, LOG_ROWS: tl.constexpr, SCALES_LOSS: tl.constexpr,
-    GROWTH_INTERVAL: tl.constexpr, SMALLEST_SCALE: tl.constexpr, LARGEST_SCALE: tl.constexpr,
+    CONTROL, COST, SQUARES, LOG, GROUPS: tl.constexpr, PARTS: tl.constexpr, LOG_ROWS: tl.constexpr,
+    SCALES_LOSS: tl.constexpr, GROWTH_INTERVAL: tl.constexpr, SMALLEST_SCALE: tl.constexpr, LARGEST_SCALE: tl.constexpr,
 ):  # fmt: skip
     cost, scale = tl.load(COST), tl.load(CONTROL + LOSS_SCALE)
     streak, attempted = tl.load(CONTROL + CLEAN_STREAK), tl.load(CONTROL + ATTEMPTED)
     applied, healthy = tl.load(CONTROL + APPLIED), tl.load(CONTROL + FAILED) == 0
-    square = tl.zeros((), tl.float64)
-    for part in tl.static_range(PARTS):
-        square += tl.load(SQUARES + part).to(tl.float64)
-    norm = tl.sqrt(square) / scale
+    squares = tl.zeros((PARTS,), tl.float64)
+    for group in tl.static_range(GROUPS):
+        squares += tl.load(SQUARES + group * PARTS + tl.arange(0, PARTS)).to(tl.float64)
+    norm = tl.sqrt(tl.sum(squares)) / scale
     healthy &= tl.abs(cost) < float("inf")
     apply = healthy & (norm < float("inf"))
     skip = healthy & ~apply & (scale > SMALLEST_SCALE)
@@ -54,39 +81,42 @@ def judge_kernel(
 
 def judge_update_(control: Tensor, cost: Tensor, squares: Tensor, log: Tensor, scales_loss: bool) -> None:
     judge_kernel[(1,)](
-        control, cost, squares, log, len(squares), len(log), scales_loss,
-        layout.GROWTH_INTERVAL, layout.SMALLEST_SCALE, layout.LARGEST_SCALE, num_warps=1,
+        control, cost, squares, log, *squares.shape, len(log), scales_loss,
+        layout.GROWTH_INTERVAL, layout.SMALLEST_SCALE, layout.LARGEST_SCALE,
     )  # fmt: skip
 
 
 @triton.jit
-def adam_kernel(MASTER, GRADIENT, MEAN, VARIANCE, COPY, CONTROL, size, BLOCK: tl.constexpr):
+def adam_kernel(
+    MASTER, GRADIENT, TOUCHED, MEAN, VARIANCE, COPY, CONTROL, size, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+):
     """Each stream is read once, so none of them may push the recurrent weights out of the cache."""
     if tl.load(CONTROL + APPLY) != 0:
         real: tl.constexpr = MASTER.dtype.element_ty
         i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
         inside = i < size
-        gradient = tl.load(GRADIENT + i, inside, 0.0, eviction_policy="evict_first")
-        mean = tl.load(MEAN + i, inside, 0.0, eviction_policy="evict_first")
-        variance = tl.load(VARIANCE + i, inside, 0.0, eviction_policy="evict_first")
-        weight = tl.load(MASTER + i, inside, 0.0, eviction_policy="evict_first")
+        mean = tl.load(MEAN + i, inside, 0.0, eviction_policy=ONCE)
+        variance = tl.load(VARIANCE + i, inside, 0.0, eviction_policy=ONCE)
+        weight = tl.load(MASTER + i, inside, 0.0, eviction_policy=ONCE)
+        gradient = _gradient(GRADIENT, TOUCHED, i, inside, WIDTH)
         gradient *= tl.load(CONTROL + GRADIENT_FACTOR).to(real)
         mean += (1 - tl.load(CONTROL + BETA1)).to(real) * (gradient - mean)
         variance += (1 - tl.load(CONTROL + BETA2)).to(real) * (gradient * gradient - variance)
         spread = tl.sqrt(variance) * tl.load(CONTROL + VARIANCE_CORRECTION).to(real) + tl.load(CONTROL + EPS).to(real)
         weight *= (1 - tl.load(CONTROL + LR) * tl.load(CONTROL + WEIGHT_DECAY)).to(real)
         weight -= tl.load(CONTROL + STEP_SIZE).to(real) * mean / spread
-        tl.store(MEAN + i, mean, inside, eviction_policy="evict_first")
-        tl.store(VARIANCE + i, variance, inside, eviction_policy="evict_first")
-        tl.store(MASTER + i, weight, inside, eviction_policy="evict_first")
+        tl.store(MEAN + i, mean, inside, eviction_policy=ONCE)
+        tl.store(VARIANCE + i, variance, inside, eviction_policy=ONCE)
+        tl.store(MASTER + i, weight, inside, eviction_policy=ONCE)
         if COPY is not None:
             tl.store(COPY + i, weight, inside)
 
 
 def adam_(
-    master: Tensor, gradient: Tensor, mean: Tensor, variance: Tensor, copy: Tensor | None, control: Tensor
-) -> None:
-    (block, warps), size = tiles.adam(), len(master)
-    adam_kernel[(triton.cdiv(size, block),)](
-        master, gradient, mean, variance, copy, control, size, block, num_warps=warps
+    master: Tensor, gradient: Tensor, mean: Tensor, variance: Tensor, copy: Tensor | None, touched: Tensor | None,
+    control: Tensor,
+) -> None:  # fmt: skip
+    size, width = len(master), _row_width(gradient, touched)
+    adam_kernel[(triton.cdiv(size, 1024),)](
+        master, gradient, touched, mean, variance, copy, control, size, width, 1024, num_warps=8
     )

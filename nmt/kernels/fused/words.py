@@ -6,35 +6,58 @@ from torch import Tensor
 
 from nmt.kernels.fused.common import load, widen
 
-
-@triton.jit
-def _word(IDS, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    """Offsets of this program's token and of its word's row, then the masks of each."""
-    token, n = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    word = tl.load(IDS + token).to(tl.int64)
-    return token * WIDTH + n, word * WIDTH + n, n < WIDTH, n < tl.where(word >= 0, WIDTH, 0)
+TILE = 32, 64  # rows and columns
 
 
 @triton.jit
-def embed_kernel(IDS, TABLE, OUT, SCALE: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    token, word, inside, real = _word(IDS, WIDTH, BLOCK)
-    tl.store(OUT + token, load(TABLE + word, real) * SCALE, inside)
+def _words(IDS, tokens, BM: tl.constexpr, BN: tl.constexpr):
+    """This program's tokens and their words [BM, 1], and its columns [1, BN]."""
+    token = (tl.program_id(0) * BM + tl.arange(0, BM)[:, None]).to(tl.int64)
+    word = tl.load(IDS + token, token < tokens, -1).to(tl.int64)
+    return token, word, tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
+
+
+@triton.jit(do_not_specialize=["tokens"])
+def embed_kernel(IDS, TABLE, OUT, tokens, stride, out_stride, SCALE: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
+    token, word, n = _words(IDS, tokens, BM, BN)
+    tl.store(OUT + token * out_stride + n, load(TABLE + word * stride + n, word >= 0) * SCALE, token < tokens)
+
+
+@triton.jit(do_not_specialize=["tokens"])
+def embed_backward_kernel(
+    IDS, D_OUT, D_TABLE, TOUCHED, tokens, WIDTH: tl.constexpr, SCALE: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr
+):
+    token, word, n = _words(IDS, tokens, BM, BN)
+    tl.atomic_add(D_TABLE + word * WIDTH + n, load(D_OUT + token * WIDTH + n, word >= 0) * SCALE, word >= 0, "relaxed")
+    if TOUCHED is not None:
+        tl.store(TOUCHED + word, 1, word >= 0)
 
 
 @triton.jit
-def embed_backward_kernel(IDS, D_OUT, D_TABLE, SCALE: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    token, word, inside, real = _word(IDS, WIDTH, BLOCK)
-    tl.atomic_add(D_TABLE + word, load(D_OUT + token, inside) * SCALE, real, sem="relaxed")
+def clear_touched_kernel(D_TABLE, TOUCHED, WIDTH: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
+    m = tl.program_id(0).to(tl.int64) * BM + tl.arange(0, BM)
+    touched = tl.load(TOUCHED + m) != 0
+    for first in range(0, WIDTH, BN):
+        tl.store(D_TABLE + m[:, None] * WIDTH + first + tl.arange(0, BN)[None, :], 0.0, touched[:, None])
+    tl.debug_barrier()
+    tl.store(TOUCHED + m, 0)
+
+
+def _grid(by_token: Tensor) -> tuple[int, int]:
+    return triton.cdiv(len(by_token), TILE[0]), by_token.shape[1] // TILE[1]
 
 
 def embed(ids: Tensor, table: Tensor, out: Tensor, scale: float) -> None:
-    width = table.shape[1]
-    embed_kernel[len(ids), triton.cdiv(width, 256)](ids, table, out, scale, width, 256, num_warps=2)
+    embed_kernel[_grid(out)](ids, table, out, len(ids), table.stride(0), out.stride(0), scale, *TILE)
 
 
-def embed_backward_(ids: Tensor, d_out: Tensor, d_table: Tensor, scale: float) -> None:
-    width = d_table.shape[1]
-    embed_backward_kernel[len(ids), triton.cdiv(width, 256)](ids, d_out, d_table, scale, width, 256, num_warps=2)
+def embed_backward_(ids: Tensor, d_out: Tensor, d_table: Tensor, touched: Tensor | None, scale: float) -> None:
+    embed_backward_kernel[_grid(d_out)](ids, d_out, d_table, touched, len(ids), d_table.shape[1], scale, *TILE)
+
+
+def clear_touched_(d_table: Tensor, touched: Tensor) -> None:
+    rows, width = d_table.shape
+    clear_touched_kernel[(rows // TILE[0],)](d_table, touched, width, *TILE)
 
 
 @triton.jit(do_not_specialize=["site"])

@@ -1,4 +1,4 @@
-"""The verdict on an update, and Adam."""
+"""The gradient's norm, the verdict on an update, and Adam."""
 
 import math
 
@@ -9,11 +9,16 @@ from torch.optim.adam import adam
 from nmt.kernels.layout import GROWTH_INTERVAL, LARGEST_SCALE, SMALLEST_SCALE, Control, Outcome
 
 
+def sum_squares(gradient: Tensor, touched: Tensor | None, out: Tensor) -> None:
+    """Leave the squared norm as the sum of `out`. If `touched` is given, only those rows can differ from zero."""
+    torch.dot(gradient, gradient, out=out[0])
+
+
 def judge_update_(control: Tensor, cost: Tensor, squares: Tensor, log: Tensor, scales_loss: bool) -> None:
     """Decide from the cost and the scaled gradient's squared norms whether to apply, skip or fail, and log it."""
     slots = control.tolist()
     scale = slots[Control.LOSS_SCALE]
-    norm = math.sqrt(sum(squares.tolist())) / scale
+    norm = math.sqrt(squares.sum(dtype=torch.float64)) / scale
     if slots[Control.FAILED] or not math.isfinite(cost):
         outcome = Outcome.FAILED
     elif math.isfinite(norm):
@@ -39,8 +44,9 @@ def judge_update_(control: Tensor, cost: Tensor, squares: Tensor, log: Tensor, s
 
 
 def adam_(
-    master: Tensor, gradient: Tensor, mean: Tensor, variance: Tensor, copy: Tensor | None, control: Tensor
-) -> None:
+    master: Tensor, gradient: Tensor, mean: Tensor, variance: Tensor, copy: Tensor | None, touched: Tensor | None,
+    control: Tensor,
+) -> None:  # fmt: skip
     """torch's AdamW as `control` directs, then the half-precision copy."""
     slots = control.tolist()
     if not slots[Control.APPLY]:

@@ -8,10 +8,17 @@ def embed(ids: Tensor, table: Tensor, out: Tensor, scale: float) -> None:
     out[:] = table[ids].where(ids[:, None] >= 0, 0) * scale
 
 
-def embed_backward_(ids: Tensor, d_out: Tensor, d_table: Tensor, scale: float) -> None:
-    """Add to `d_table`."""
+def embed_backward_(ids: Tensor, d_out: Tensor, d_table: Tensor, touched: Tensor | None, scale: float) -> None:
+    """Add to `d_table`, and mark those rows in `touched`."""
     real = ids >= 0
     d_table.index_add_(0, ids[real], d_out[real].to(d_table.dtype), alpha=scale)
+    if touched is not None:
+        touched[ids[real]] = 1
+
+
+def clear_touched_(d_table: Tensor, touched: Tensor) -> None:
+    d_table.index_fill_(0, touched.nonzero()[:, 0], 0)
+    touched.zero_()
 
 
 def dropout_(x: Tensor, rate: float, seed: Tensor, site: int) -> None:
