@@ -108,15 +108,46 @@ def test_encoder_steps_in_an_h100s_tiles(monkeypatch, rows):
     lengths = np.where(np.arange(rows) < 30, 2, 1)
     batch = Batch(Words(np.arange(lengths.sum()) % 9, lengths), Words(0 * lengths, 0 * lengths + 1), shape, rows, 0)
     results = []
-    for backend in (INTERPRETED, EXPLICIT):
-        passes = updater(backend, "fp16", [shape], (9, 11), dim=units, dim_word=5).passes
-        passes.space.receive(passes.space.pack(batch))
-        for buffer in (passes.encoder.from_input, passes.encoder.d_annotations):
-            buffer.normal_(generator=torch.manual_seed(0))
-        passes.encoder.read(rows, 2)
-        passes.encoder.read_backward(rows, 2)
-        results.append({name: getattr(passes.encoder, name).float() for name in ("annotations", "d_input", "d_state")})
+    for backend, precision in ((INTERPRETED, "fp16"), (EXPLICIT, "fp64")):
+        tested = updater(backend, precision, [shape], (9, 11), dim=units, dim_word=5)
+        space, encoder = tested.passes.space, tested.passes.encoder
+        space.receive(space.pack(batch))
+        for buffer in (encoder.from_input, encoder.d_annotations):
+            buffer.copy_(torch.randn(buffer.shape, generator=torch.manual_seed(0)).half())
+        encoder.read(rows, 2)
+        encoder.read_backward(rows, 2)
+        encoder.recurrent_gradients(shape.source_tokens)
+        outputs = encoder.annotations, encoder.d_input, space.blocks["encoder_recurrent"].gradient
+        results.append({index: output.double() for index, output in enumerate(outputs)})
     assert_close(*results, 1e-3)
+
+
+@both_kernels
+@pytest.mark.parametrize(("words", "smoothing"), [(100, 0.0), (100, 0.1), (32_800, 0.1)])
+def test_the_loss_keeps_its_precision_when_the_model_is_sure(backend, device, words, smoothing):
+    """In half precision, 1 minus a rounded probability would be noise. The widest rows take another kernel."""
+    generator, width = torch.manual_seed(0), words + -words % backend.ops.WIDTH_MULTIPLE
+    logits = torch.randn(4, width, generator=generator).half()
+    labels = torch.tensor([7, words - 1, -1, 0])
+    logits[[0, 1], labels[:2]], logits[:, words:] = 19, 0
+    wide = logits[:, :words].double().requires_grad_()
+    expected = torch.nn.functional.cross_entropy(
+        wide, labels, ignore_index=-1, label_smoothing=smoothing, reduction="none"
+    )
+    (expected.sum() * 4096 / 2).backward()
+    hidden, weight, bias = torch.eye(4, 8).half(), logits.new_zeros(width, 8), logits.new_zeros(width)
+    weight[:, :4] = logits.T
+    outputs = torch.zeros(4), torch.zeros_like(logits), torch.zeros(width)
+    arguments = [x.to(device) for x in (hidden, weight, bias, labels.int(), *outputs)]
+    backend.ops.predict(*arguments, words, smoothing, *(torch.tensor(x, device=device) for x in (4096.0, 2)))
+    costs, d_logits, d_bias = (x.double().cpu() for x in arguments[4:])
+    assert costs.tolist() == pytest.approx(expected.tolist(), rel=TOLERANCES["fp32"], abs=1e-5)
+    assert not d_logits[2].any() and not d_logits[:, words:].any()
+    chosen = [0, 1, 3], labels[[0, 1, 3]]
+    assert d_logits[chosen].tolist() == pytest.approx(wide.grad[chosen].tolist(), rel=2e-3, abs=2e-3)
+    assert_close(
+        {"all": d_logits[:, :words], "bias": d_bias[:words]}, {"all": wide.grad, "bias": wide.grad.sum(0)}, 1e-3
+    )
 
 
 @both_kernels
@@ -142,9 +173,18 @@ def test_gradients_on_a_gpu(precision, rows):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("rows", "dim"), [(1, 64), (40, 512), (256, 512), (80, 1024), (256, 1024), (600, 500)])
+@pytest.mark.parametrize(
+    ("rows", "dim"), [(1, 64), (40, 512), (256, 512), (80, 1024), (256, 1024), (600, 500), (600, 2048)]
+)
 def test_gradients_in_each_tiling(rows, dim):
     check_gradients(FUSED, "fp16", full(rows, 50, 9), (500, 30_000), CUDA, dim=dim, dim_word=dim // 2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bf16", "tf32", "fp32", "fp64"])
+@pytest.mark.parametrize("rows", [80, 256])
+def test_gradients_of_the_large_model_in_other_precisions(precision, rows):
+    check_gradients(FUSED, precision, full(rows, 50, 9), (500, 20_000), CUDA, dim=1024, dim_word=64)
 
 
 @pytest.mark.parametrize("transposed", [False, True])

@@ -70,6 +70,6 @@ def is_emulated(dtype: torch.dtype, device: torch.device) -> bool:
     return lacks_instructions or not torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def onednn_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """a @ b by the library that torch otherwise keeps for half precision."""
-    return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+def onednn_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """x @ weight.T + bias, by the library that torch otherwise keeps for half precision."""
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")

@@ -12,7 +12,7 @@ import torch
 from filelock import FileLock
 
 from nmt.files import atomic_write, cache_folder
-from nmt.measure.device import Precision, onednn_matmul, select_precision
+from nmt.measure.device import Precision, onednn_linear, select_precision
 from nmt.measure.machine import machine_facts
 from nmt.measure.timer import mark
 
@@ -42,7 +42,7 @@ def matmuls(device: torch.device, dtype: torch.dtype) -> dict[str, Matmul]:
     """torch's ways to multiply two matrices. Its default for fp32 can be half as fast as oneDNN on AMD CPUs."""
     ways: dict[str, Matmul] = {"torch.mm": torch.mm}
     if device.type == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        ways["oneDNN"] = onednn_matmul
+        ways["oneDNN"] = lambda a, b: onednn_linear(a, b.T)
     return ways
 
 

@@ -14,7 +14,8 @@ class Queue:
 
     def run(self, stage: Stage, *sizes: Hashable) -> None:
         """The stage's work may depend on nothing but `sizes` and the contents of buffers that stay in place."""
-        stage(*sizes)
+        with torch.inference_mode():  # small operations dispatch sooner
+            stage(*sizes)
 
     @contextmanager
     def lane(self, name: str, after: str | None = None) -> Iterator[None]:
@@ -41,7 +42,10 @@ class Queue:
 
 @cache  # cuBLAS keeps a workspace for every stream that it has ever met
 def _lanes(device: int) -> dict[str, torch.cuda.Stream]:
-    """The main lane and its twin hold the recurrences, whose small kernels must not queue behind large ones."""
+    """The main lane and its twin hold the recurrences, whose small kernels must not queue behind large ones.
+
+    The third takes a stage's third job, and between passes the next batch.
+    """
     priorities = {"main": -1, "twin": -1, "third": 0, "side": 0, "exchange": 0}
     return {name: torch.cuda.Stream(device, priority) for name, priority in priorities.items()}
 

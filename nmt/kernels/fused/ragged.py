@@ -74,12 +74,10 @@ def compare(vectors: Tensor, tokens: Tensor, out: Tensor, sentences: Sentences) 
     _launch("compare", vectors.transpose(0, 1), _packed(tokens).mT, out.transpose(0, 1), sentences, steps, width)
 
 
-def spread(
-    weights: Tensor, vectors: Tensor, out: Tensor, sentences: Sentences, average: bool = False, add: bool = False
-) -> None:
+def spread(weights: Tensor, vectors: Tensor, out: Tensor, sentences: Sentences, average: bool = False) -> None:
     steps, _, width = vectors.shape
     left, right = weights.permute(1, 2, 0), vectors.transpose(0, 1)
-    _launch("spread", left, right, _packed(out), sentences, steps, width, average, add)
+    _launch("spread", left, right, _packed(out), sentences, steps, width, average)
 
 
 @triton.jit(do_not_specialize=["last", "tokens"])

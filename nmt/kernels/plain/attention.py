@@ -4,20 +4,26 @@ import torch
 from torch import Tensor
 
 from nmt.kernels.layout import Sentences, accumulator
-from nmt.kernels.plain.gru import apply_gates, gates_backward
+from nmt.kernels.plain.gru import apply_gates, gru_step_backward
 from nmt.kernels.plain.ragged import Padded
 
 
 class Attention:
-    """One batch's values [N, 3H] and keys [N, C], forward and backward through its `steps` target positions."""
+    """One batch's values [N, 3H] and keys [N, C], forward and then backward through its `steps` target positions.
+
+    A step's `labels` [B] are negative where the target has ended. What is computed for those rows is not used.
+    """
 
     def __init__(self, values: Tensor, keys: Tensor, score_weight: Tensor, sentences: Sentences, steps: int) -> None:
-        wide = accumulator(keys.dtype)
-        self.padded, self.parts = Padded(sentences), [range(len(sentences.lengths))]
-        self.values, self.keys = self.padded.unpack(values).to(wide), self.padded.unpack(keys).to(wide).mul_(2)
-        self.score_weight = score_weight.to(wide)
-        self.hidden = torch.empty_like(self.keys)
-        self.d_keys, self.d_score_weight = torch.zeros_like(self.keys), self.keys.new_zeros(self.keys[:, 0].shape)
+        self.wide, rows = accumulator(keys.dtype), len(sentences.lengths)
+        self.padded, self.parts, self.widths = Padded(sentences), [range(rows)], [values.shape[1], keys.shape[1]]
+        self.values, self.keys = (self.padded.unpack(x).to(self.wide) for x in (values, keys))  # [B, S, W]
+        self.keys *= 2
+        self.weight = 2 * score_weight.to(self.wide).expand(rows, 1, -1)
+        self.mask = torch.where(self.padded.real, 0.0, -1e30).to(self.wide)[:, None]
+        self.hidden, self.d_keys = torch.empty_like(self.keys), torch.zeros_like(self.keys)
+        self.d_weight = torch.zeros_like(self.weight)
+        self.alignments: list[Tensor] = []  # [B, 1, S], not rounded
 
     def part(self, rows: range) -> "Attention":
         """For one of `parts`: ranges of rows whose recurrences are best run side by side."""
@@ -25,16 +31,17 @@ class Attention:
 
     def _hidden(self, queries: Tensor) -> Tensor:
         """(tanh(keys + queries) + 1) / 2, as a sigmoid, which is several times quicker. A softmax ignores the 1."""
-        return torch.add(self.keys, queries.to(self.keys.dtype)[:, None], alpha=2, out=self.hidden).sigmoid_()
+        return torch.add(self.keys, queries.to(self.wide).unsqueeze(1), alpha=2, out=self.hidden).sigmoid_()
 
     def step(
         self, labels: Tensor, projected: Tensor, state: Tensor, new_state: Tensor, saved: Tensor, alignment: Tensor
     ) -> None:
         """Attend, and run the second cell. `projected` [B, 3H + C] holds that cell's state term and the query."""
-        from_state, queries = projected.tensor_split([self.values.shape[2]], 1)
-        scores = (self._hidden(queries) @ (2 * self.score_weight)).where(self.padded.real, -torch.inf)
-        alignment[:, : self.padded.longest] = weights = self.padded.trim(scores.softmax(1))
-        new_state[:], saved[:] = apply_gates((weights[:, None] @ self.values)[:, 0], from_state, state)
+        from_state, queries = projected.split_with_sizes(self.widths, 1)
+        weights = torch.bmm(self.weight, self._hidden(queries).mT).add_(self.mask).softmax(2)
+        self.alignments.append(weights)
+        alignment[:, None, : self.padded.longest] = weights
+        apply_gates(torch.bmm(weights, self.values).squeeze(1).to(state.dtype), from_state, state, new_state, saved)
 
     def step_backward(
         self, labels: Tensor, projected: Tensor, state: Tensor, saved: Tensor, alignment: Tensor,
@@ -42,23 +49,20 @@ class Attention:
     ) -> None:  # fmt: skip
         """From what `step` had, `carry` (as in `gru_step_backward`) and the readout's two gradients, write the last
         three. `d_input` is the gradient of the attended values."""
-        cut = [self.values.shape[2]]
-        queries, (d_state, d_queries) = projected.tensor_split(cut, 1)[1], d_projected.tensor_split(cut, 1)
-        d_input[:], d_state[:], carry[:] = gates_backward(carry + d_output, saved, state)
-        weights = self.padded.trim(alignment).to(self.keys.dtype)
-        d_weights = self.padded.trim(d_alignment) + (d_input.to(weights.dtype)[:, None] @ self.values.mT)[:, 0]
-        # A rounded alignment does not quite sum to 1; dividing by its sum keeps the score gradients summing to 0.
-        mean = (weights * d_weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp(min=0.5)
-        d_scores[:, : self.padded.longest] = d_score = weights * (d_weights - mean)
-        half_tanh = self._hidden(queries).sub_(0.5)
-        self.d_score_weight += 2 * (d_score[:, None] @ half_tanh)[:, 0]
+        d_state, d_queries = d_projected.split_with_sizes(self.widths, 1)
+        gru_step_backward(carry.add_(d_output), saved, state, d_input, d_state)
+        real = slice(None), None, slice(self.padded.longest)
+        d_weights = torch.bmm(d_input.to(self.wide).unsqueeze(1), self.values.mT).add_(d_alignment[real])
+        d_scores[real] = d_score = torch._softmax_backward_data(d_weights, self.alignments.pop(), 2, self.wide)
+        half_tanh = self._hidden(projected[:, self.widths[0] :]).sub_(0.5)
+        self.d_weight += torch.bmm(d_score, half_tanh)
         # The slope is 1 - tanh². For the queries the 1 drops out, because the score gradients sum to 0.
-        squares = half_tanh.square_()
-        d_queries[:] = (d_score[:, None] @ squares)[:, 0] * (-4 * self.score_weight)
-        self.d_keys.addcmul_(squares, d_score[..., None], value=-4)
+        squares, d_score = half_tanh.mul_(half_tanh), -2 * d_score
+        d_queries.unsqueeze(1).copy_(torch.bmm(d_score, squares).mul_(self.weight))
+        self.d_keys.addcmul_(squares, d_score.mT)
 
     def key_gradients(self, queries: Tensor, d_scores: Tensor, d_keys: Tensor, d_score_weight: Tensor) -> None:
-        """After the last `step_backward`: write `d_keys` [N, C] and add to `d_score_weight` [C]."""
-        total = self.d_keys + self.padded.trim(d_scores).sum(0)[..., None]
-        d_keys[: self.padded.tokens] = total[self.padded.real] * self.score_weight
-        d_score_weight += self.d_score_weight.sum(0)
+        """After the last `step_backward`: write `d_keys` [N, C], and add to `d_score_weight` [C]."""
+        self.d_keys.add_(self.padded.trim(d_scores).sum(0)[..., None], alpha=0.5).mul_(self.weight)
+        d_keys[: self.padded.tokens] = self.padded.pack(self.d_keys)
+        d_score_weight += 2 * self.d_weight.sum((0, 1))

@@ -1,26 +1,43 @@
-"""The encoder's recurrence over packed tokens: direction 0 reads from the left, direction 1 from the right."""
+"""The encoder's recurrence: direction 0 reads from the left, direction 1 from the right.
+
+`saved`, `old` and `d_state` have a row for each token, in any one order. Here that is step by step, longest sentence
+first, so that a step's rows lie together.
+"""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from nmt.kernels.layout import Sentences, accumulator
-from nmt.kernels.plain.gru import apply_gates, gates_backward
-from nmt.kernels.plain.matmul import product
+from nmt.kernels.plain.gru import apply_gates, gru_step_backward
+from nmt.kernels.plain.matmul import repeated_product
 
 
-def _places(sentences: Sentences, step: int) -> tuple[Tensor, Tensor]:
-    """The rows that are still reading, and for both directions the slots that they read: 2 token + direction."""
-    starts, lengths = sentences
-    live = (lengths > step).nonzero()[:, 0]
-    return live, torch.stack([2 * (starts + step), 2 * (starts + lengths - step) - 1])[:, live].flatten().long()
+class _Steps:
+    def __init__(self, sentences: Sentences) -> None:
+        lengths, order = sentences.lengths.long().sort(descending=True)
+        starts, step = sentences.starts[order], torch.arange(int(lengths[0]), device=order.device)[:, None]
+        live = step < lengths
+        self.rows = live.sum(1).tolist()
+        self.slots = torch.stack([2 * (starts + step), 2 * (starts + lengths - step) - 1], 2)[live].flatten()
+
+    def split(self, by_step: Tensor) -> tuple[Tensor, ...]:
+        """[N, 2 W] as [rows, 2, W] for each step."""
+        return by_step[: sum(self.rows)].unflatten(1, (2, -1)).split_with_sizes(self.rows)
+
+    def take(self, by_token: Tensor) -> Tensor:
+        width = by_token.shape[1]
+        return by_token.view(-1, width // 2).index_select(0, self.slots).view(-1, width)
+
+    def put(self, by_token: Tensor, by_step: Tensor) -> None:
+        width = by_token.shape[1] // 2
+        by_token.view(-1, width).index_copy_(0, self.slots, by_step.view(-1, width))
 
 
-def _slots(by_token: Tensor) -> Tensor:
-    return by_token.view(2 * len(by_token), -1)
-
-
-def _products(x: Tensor, weights: Tensor) -> Tensor:
-    return torch.cat([product(*pair) for pair in zip(x.tensor_split(2), weights, strict=True)])
+def _by_direction(weights: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
+    ahead, behind = (repeated_product(weight, rows) for weight in weights)
+    return lambda x: torch.stack([ahead(x[:, 0]), behind(x[:, 1])], 1)
 
 
 def read(
@@ -33,12 +50,12 @@ def read(
     steps: int,  # at least the longest sentence's length
     dim: int,  # unpadded: direction 1 starts at this column of an annotation
 ) -> None:
-    states = weight.new_zeros(2, len(sentences.lengths), dim)
-    for step in range(steps):
-        live, slots = _places(sentences, step)
-        _slots(old)[slots] = state = states[:, live].flatten(0, 1)
-        new, _slots(saved)[slots] = apply_gates(_slots(from_input)[slots], _products(state, weight.mT), state)
-        states[:, live], _slots(annotations)[slots] = new.unflatten(0, (2, -1)), new
+    order, times = _Steps(sentences), _by_direction(weight.mT, len(sentences.lengths))
+    states, last = old.new_empty(sum(order.rows), 2 * dim), old.new_zeros(len(sentences.lengths), 2, dim)
+    for x, gates, state, new in zip(*map(order.split, (order.take(from_input), saved, old, states)), strict=True):
+        state.copy_(last[: len(state)])
+        apply_gates(x, times(state), state, last := new, gates)
+    order.put(annotations, states)
 
 
 def read_backward(
@@ -52,10 +69,12 @@ def read_backward(
     steps: int,
     dim: int,
 ) -> None:
-    carry = weight.new_zeros(2, len(sentences.lengths), dim, dtype=accumulator(weight.dtype))
-    for step in reversed(range(steps)):
-        live, slots = _places(sentences, step)
-        d_new = carry[:, live].flatten(0, 1) + _slots(d_annotations)[slots]
-        _slots(d_input)[slots], d_product, d_old = gates_backward(d_new, _slots(saved)[slots], _slots(old)[slots])
-        _slots(d_state)[slots] = d_product
-        carry[:, live] = (d_old + _products(d_product, weight)).unflatten(0, (2, -1))
+    order, times = _Steps(sentences), _by_direction(weight, len(sentences.lengths))
+    d_inputs = d_input.new_empty(sum(order.rows), 6 * dim)
+    carries = order.split(order.take(d_annotations).to(accumulator(weight.dtype)))
+    by_step = list(zip(carries, *map(order.split, (saved, old, d_inputs, d_state)), strict=True))
+    for step, (carry, *others) in reversed(list(enumerate(by_step))):
+        gru_step_backward(carry, *others)
+        if step:
+            carries[step - 1][: len(carry)] += carry.add_(times(others[-1]))
+    order.put(d_input, d_inputs)

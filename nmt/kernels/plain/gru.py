@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
-from nmt.kernels.layout import SAVED_PARTS, accumulator
-from nmt.kernels.plain.matmul import matmul, product
+from nmt.kernels.layout import SAVED_PARTS
+from nmt.kernels.plain.matmul import repeated_product
+
+_tanh_backward, _sigmoid_backward = torch.ops.aten.tanh_backward.grad_input, torch.ops.aten.sigmoid_backward.grad_input
 
 
 class StepWeight:
@@ -14,32 +16,18 @@ class StepWeight:
     """
 
     def __init__(self, kind: str, matrix: Tensor, batch_rows: int) -> None:
-        self.matrix = matrix
+        self.times = repeated_product(matrix, batch_rows)
 
 
-def apply_gates(from_input: Tensor, from_state: Tensor, old: Tensor) -> tuple[Tensor, Tensor]:
-    """The new state [B, H], and what the backward pass needs [B, 4H]."""
-    sizes, wide = [2 * old.shape[1], old.shape[1]], accumulator(old.dtype)
-    (input_gates, input_term), (state_gates, state_term) = (
-        x.to(wide).split(sizes, 1) for x in (from_input, from_state)
-    )
-    gates, before = torch.add(input_gates, state_gates).sigmoid_(), old.to(wide)
-    reset, update = gates.chunk(2, 1)
-    candidate = torch.addcmul(input_term, reset, state_term).tanh_()
-    saved = torch.cat([gates, candidate, state_term], 1)
-    return torch.lerp(candidate, before, update).to(old.dtype), saved.to(old.dtype)
-
-
-def gates_backward(d_new: Tensor, saved: Tensor, old: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of `apply_gates`'s three arguments."""
-    backward = torch.ops.aten
-    reset, update, candidate, state_term = saved.to(d_new.dtype).chunk(SAVED_PARTS, 1)
-    d_old = d_new * update
-    d_candidate = backward.tanh_backward(d_new - d_old, candidate)
-    d_update = backward.sigmoid_backward(d_new * (old.to(d_new.dtype) - candidate), update)
-    d_reset = backward.sigmoid_backward(d_candidate * state_term, reset)
-    d_input, d_state = (torch.cat([d_reset, d_update, last], 1) for last in (d_candidate, d_candidate * reset))
-    return d_input.to(saved.dtype), d_state.to(saved.dtype), d_old
+def apply_gates(from_input: Tensor, from_state: Tensor, old: Tensor, new: Tensor, saved: Tensor) -> None:
+    """Write the new state [..., H], and what the backward pass needs [..., 4H]."""
+    units = old.shape[-1]
+    gates, candidate, state_term = saved.split_with_sizes([2 * units, units, units], -1)
+    input_gates, input_term = from_input.split_with_sizes([2 * units, units], -1)
+    state_gates, term = from_state.split_with_sizes([2 * units, units], -1)
+    reset, update = torch.add(input_gates, state_gates, out=gates).sigmoid_().chunk(2, -1)
+    torch.addcmul(input_term, reset, state_term.copy_(term), out=candidate).tanh_()
+    torch.lerp(candidate, old, update, out=new)
 
 
 def gru_step(
@@ -49,7 +37,7 @@ def gru_step(
     new_state: Tensor,  # [B, H], written
     saved: Tensor,  # [B, 4H], written
 ) -> None:
-    new_state[:], saved[:] = apply_gates(from_input, product(state, weight.matrix), state)
+    apply_gates(from_input, weight.times(state), state, new_state, saved)
 
 
 def gru_step_backward(
@@ -59,13 +47,19 @@ def gru_step_backward(
     d_input: Tensor,  # [B, 3H], written: gradient of from_input
     d_state: Tensor,  # [B, 3H], written: gradient of the recurrent product
 ) -> None:
-    d_input[:], d_state[:], carry[:] = gates_backward(carry, saved, old)
+    reset, update, candidate, state_term = saved.chunk(SAVED_PARTS, -1)
+    (d_reset, d_update, d_candidate), d_new = d_input.chunk(3, -1), carry.to(saved.dtype)
+    _tanh_backward(torch.addcmul(d_new, d_new, update, value=-1), candidate, grad_input=d_candidate)
+    _sigmoid_backward((old - candidate).mul_(d_new), update, grad_input=d_update)
+    _sigmoid_backward(d_candidate * state_term, reset, grad_input=d_reset)
+    d_state.copy_(d_input).chunk(3, -1)[2].mul_(reset)
+    carry *= update
 
 
 def add_product_(x: Tensor, weight: StepWeight, out: Tensor) -> None:
-    out += product(x, weight.matrix)
+    out += weight.times(x)
 
 
 def step_linear(x: Tensor, weight: StepWeight, bias: Tensor, out: Tensor) -> None:
     """out = x @ weight + bias, inside a recurrence."""
-    matmul(x, weight.matrix, out, bias)
+    torch.add(weight.times(x), bias, out=out)

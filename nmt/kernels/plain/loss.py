@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from nmt.kernels.plain.matmul import column_sums, matmul
+from nmt.kernels.plain.matmul import repeated_product
 
-CHUNK_ELEMENTS = 2**20  # what a CPU keeps in its cache between sweeps
+CHUNK_ROWS = 64  # their logits stay in a CPU's cache between sweeps
 
 
 def predict(
@@ -21,18 +21,19 @@ def predict(
     loss_scale: Tensor,
     sentences: Tensor,
 ) -> None:
-    matmul(hidden, weight.T, logits := d_logits, bias)
-    factor, size = float(loss_scale) / int(sentences), max(CHUNK_ELEMENTS // words, 1)
-    for rows, label, cost in zip(logits[:, :words].split(size), labels.split(size), costs.split(size), strict=True):
+    factor, sums = float(loss_scale) / int(sentences), costs.new_zeros(words)
+    logits_of = repeated_product(weight[:words].T, CHUNK_ROWS, bias[:words])
+    chunks = (by_token.split(CHUNK_ROWS) for by_token in (hidden, labels, costs, d_logits[:, :words]))
+    for x, label, cost, out in zip(*chunks, strict=True):
         real, label = label >= 0, label.clamp(min=0).long()[:, None]
-        x = rows.to(costs.dtype)
-        excess = x.softmax(1)
-        normalizer = x.amax(1) - excess.amax(1).log()  # from the likeliest word, whose probability cannot underflow
-        cost[:] = normalizer - x.gather(1, label)[:, 0] * (1 - smoothing)
+        logits = logits_of(x).to(costs.dtype)
+        excess = logits.softmax(1)
+        normalizer = logits.amax(1) - excess.amax(1).log()  # from the likeliest word, whose share cannot underflow
+        cost[:] = normalizer - logits.gather(1, label)[:, 0] * (1 - smoothing)
         if smoothing:
-            cost -= smoothing * x.mean(1)
+            cost -= smoothing * logits.mean(1)
             excess -= smoothing / words
         cost.masked_fill_(~real, 0)
         excess.scatter_(1, label, excess.gather(1, label) - (1 - smoothing))
-        torch.mul(excess, real.to(costs.dtype)[:, None] * factor, out=rows)
-    column_sums(d_logits, d_bias)
+        sums += torch.mul(excess, real.to(costs.dtype)[:, None] * factor, out=out).sum(0)
+    d_bias[:words] = sums

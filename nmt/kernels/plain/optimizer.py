@@ -11,6 +11,8 @@ from nmt.kernels.layout import GROWTH_INTERVAL, LARGEST_SCALE, SMALLEST_SCALE, C
 
 def sum_squares(gradient: Tensor, touched: Tensor | None, out: Tensor) -> None:
     """Leave the squared norm as the sum of `out`. If `touched` is given, only those rows can differ from zero."""
+    if touched is not None:
+        gradient = gradient.view(len(touched), -1)[touched != 0].flatten()
     torch.dot(gradient, gradient, out=out[0])
 
 
@@ -53,11 +55,14 @@ def adam_(
         return
     fused = master.dtype != torch.float16  # the fused kernel would do fp16_pure's arithmetic in fp32
     earlier_steps = torch.tensor(slots[Control.APPLIED] - 1, device=master.device if fused else "cpu")
+    divisor = master.new_tensor(1 / slots[Control.GRADIENT_FACTOR]) if master.dtype == torch.float32 else None
+    if divisor is None:  # torch takes none but a float32 one
+        gradient *= slots[Control.GRADIENT_FACTOR]
     adam(
-        [master], [gradient.mul_(slots[Control.GRADIENT_FACTOR])], [mean], [variance], [], [earlier_steps],
+        [master], [gradient], [mean], [variance], [], [earlier_steps],
         lr=slots[Control.LR], beta1=slots[Control.BETA1], beta2=slots[Control.BETA2], eps=slots[Control.EPS],
         weight_decay=slots[Control.WEIGHT_DECAY], decoupled_weight_decay=True,
-        fused=fused, foreach=False, amsgrad=False, maximize=False,
+        fused=fused, foreach=False, grad_scale=divisor, amsgrad=False, maximize=False,
     )  # fmt: skip
     if copy is not None:
         copy.copy_(master)

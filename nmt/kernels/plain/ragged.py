@@ -23,6 +23,9 @@ class Padded:
         """Padding repeats token 0, so give it zero weight."""
         return tokens.index_select(0, self.index.flatten()).unflatten(0, self.index.shape)
 
+    def pack(self, sentences: Tensor) -> Tensor:
+        return sentences.flatten(0, 1).index_select(0, self.real.flatten().nonzero()[:, 0])
+
     def trim(self, weights: Tensor) -> Tensor:
         """[..., B, S] cut to the longest sentence, zero at padding."""
         return weights[..., : self.longest].where(self.real, 0)
@@ -48,14 +51,11 @@ def compare(vectors: Tensor, tokens: Tensor, out: Tensor, sentences: Sentences) 
     out[..., : padded.longest] = _products(vectors.transpose(0, 1), padded.unpack(tokens).mT).transpose(0, 1)
 
 
-def spread(
-    weights: Tensor, vectors: Tensor, out: Tensor, sentences: Sentences, average: bool = False, add: bool = False
-) -> None:
+def spread(weights: Tensor, vectors: Tensor, out: Tensor, sentences: Sentences, average: bool = False) -> None:
     """out[b, s] = sum over t of weights[t, b, s] vectors[t, b]: the transpose of `gather`."""
     padded = Padded(sentences)
     sums = _products(padded.trim(weights).permute(1, 2, 0), vectors.transpose(0, 1))
-    sums = (sums / padded.counts if average else sums)[padded.real]
-    out[: padded.tokens] = out[: padded.tokens] + sums if add else sums
+    out[: padded.tokens] = padded.pack(sums / padded.counts if average else sums)
 
 
 def clear_tail_(x: Tensor, sentences: Sentences) -> None:
