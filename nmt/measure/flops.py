@@ -14,6 +14,8 @@ def training_flops(model: ModelConfig, target_vocab_size: int, source_tokens: fl
     return 6 * (source * source_tokens + target * target_tokens)
 
 
-def least_bytes(parameters: int, precision: Precision) -> float:
-    """An update reads each weight twice and writes its gradient; Adam reads four values and writes three."""
-    return parameters * (2 * precision.compute.itemsize + 8 * precision.master.itemsize)
+def least_bytes(parameters: int, looked_up: int, precision: Precision) -> float:
+    """Adam reads and writes three values for each parameter. Unless that is `looked_up` in an embedding, an update
+    also reads it twice, and writes and reads its gradient."""
+    master, compute = precision.master.itemsize, precision.compute.itemsize
+    return parameters * 6 * master + (parameters - looked_up) * 2 * (compute + master)

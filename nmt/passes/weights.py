@@ -10,8 +10,8 @@ from torch import Tensor
 from nmt.measure.device import Precision
 from nmt.model.nematus import Nematus
 
-# group -> block -> the parameters that are stacked to form it. The forward pass needs the groups in
-# this order, and the backward pass completes them in reverse.
+# group -> block -> the parameters that are stacked to form it. A group is the unit in which
+# gradients are exchanged and weights are updated.
 LAYOUT = {
     "source_embedding": {"source_embedding": ["encoder.embedding.weight"]},
     "encoder": {
@@ -70,7 +70,8 @@ class Weights:
         self.gradient = torch.zeros_like(self.master)
         self.cost = torch.zeros((), dtype=torch.float64, device=device)  # summed over the batch, like the gradient
         self.copies: dict[str, Tensor] = {}  # by group, in the compute type
-        self.touched: dict[str, Tensor] = {}  # by embedding: outside these rows, its gradient is zero
+        self.looked_up = ["source_embedding"] + ["target_embedding"] * (not model.config.tie_embeddings)
+        self.touched: dict[str, Tensor] = {}  # for each of those: outside these rows, its gradient is zero
         self.load(self.master, self._parameters)
         for name, view in self.named(self.master).items():
             self._parameters[name].data = view
@@ -93,11 +94,10 @@ class Weights:
 
     def blocks(self) -> dict[str, Block]:
         """The views that the kernels use. From now on, the copies and the touched rows are kept."""
-        looked_up = ["source_embedding"] + ["target_embedding"] * (not self.model.config.tie_embeddings)
         blocks: dict[str, Block] = {}
         for group, span in self.groups.items():
             values, gradient = self.master[span], self.gradient[span]
-            if group not in looked_up and self.precision.compute != values.dtype:
+            if group not in self.looked_up and self.precision.compute != values.dtype:
                 values = self.copies[group] = values.to(self.precision.compute)
             for block, names in LAYOUT[group].items():
                 if names[0] not in self._places:
@@ -107,5 +107,6 @@ class Weights:
                 own = slice(start - span.start, last - span.start + math.prod(last_shape))
                 view = (-1,) if "bias" in block else (-1, shape[-1])
                 blocks[block] = Block(values[own].view(view), gradient[own].view(view))
-        self.touched = {name: self.master.new_ones(len(blocks[name].value), dtype=torch.int32) for name in looked_up}
+        for name in self.looked_up:
+            self.touched[name] = self.master.new_ones(len(blocks[name].value), dtype=torch.int32)
         return blocks

@@ -10,6 +10,7 @@ from nmt.measure.device import PRECISIONS, Precision
 from nmt.measure.flops import least_bytes, training_flops
 from nmt.measure.peaks import peaks
 from nmt.measure.record import Failure, Record
+from nmt.passes.weights import LAYOUT
 from nmt.training.loop import Loop
 
 
@@ -50,7 +51,9 @@ def describe_speed(record: Record, loop: Loop) -> None:
         config.model, loop.corpus.target.tokenizer.vocab_size, total.source_tokens, total.target_tokens
     )
     record.model_tflops, record.flops_per_update = flops / total.seconds / 1e12, flops / total.updates
-    record.bytes_per_update = record.ranks * least_bytes(record.parameters or 0, loop.updater.weights.precision)
+    weights = loop.updater.weights
+    looked_up = sum(weights.model.get_parameter(LAYOUT[name][name][0]).numel() for name in weights.looked_up)
+    record.bytes_per_update = record.ranks * least_bytes(record.parameters or 0, looked_up, weights.precision)
     if all(joules) and stepper.metered_sentences:
         record.joules_per_sentence = sum(joules) / stepper.metered_sentences
     if total.exchange_seconds:
