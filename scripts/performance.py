@@ -24,7 +24,7 @@ from nmt.data.prepare import prepare
 from nmt.measure.record import FILE_NAME, GB, Record
 
 WORKLOADS = ("base", "base-256", "large-80", "large-256")
-# dim_word, dim, batch, vocabulary, longest sentence, dropout. No tile was tuned on any of these.
+# dim_word, dim, batch, vocabulary, longest sentence, dropout. Tile sizes were searched for on none of these.
 UNTUNED = (
     (256, 512, 1, 30_000, 50, 0),
     (500, 1000, 64, 100_003, 50, 0),
@@ -38,6 +38,12 @@ UNTUNED = (
     (384, 768, 160, 32_000, 80, 0),
     (1024, 2048, 384, 30_000, 50, 0),
     (256, 512, 256, 6_000, 100, 0.3),  # on Multi30k
+)
+ON_A_CPU = (
+    (256, 512, 40, 30_000, 50, 0),  # base
+    (100, 300, 24, 8_000, 50, 0),  # the plain operations were tuned on these two alone
+    (200, 400, 32, 12_000, 50, 0),
+    (300, 300, 128, 16_000, 50, 0),
 )
 
 
@@ -101,8 +107,8 @@ class Figures:
                 yield {"precision": precision, "workload": name} | self._beside(Record.load(folder), baseline)
 
     def repeats(self):
-        """The default run eleven times, each compared with the one before."""
-        folders = self._sweep("repeats", "precision=fp16", "seed=range(1,12)")
+        """The default run five times, each compared with the one before."""
+        folders = self._sweep("repeats", "precision=fp16", "seed=range(1,6)")
         verdicts = [
             python("-m", "nmt.compare", f"old={old}", f"new={new}", check=False) for old, new in pairwise(folders)
         ]
@@ -213,9 +219,9 @@ class Figures:
     def cpu(self):
         """On the CPU against the eager yardstick, in turns."""
         for turn in range(2):
-            for setting in ((256, 512, 40, 30_000, 50, 0), (100, 300, 24, 8_000, 50, 0)):
+            for setting in ON_A_CPU:
                 for precision in ("fp32", "bf16"):
-                    ours, theirs = ["device=cpu", "max_steps=20"], ["--device", "cpu", "--every", 4]
+                    ours, theirs = ["device=cpu", "max_steps=60"], ["--device", "cpu", "--every", 4]
                     yield self._untuned(setting, precision, ours, theirs, turn)
 
 

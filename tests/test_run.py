@@ -203,7 +203,8 @@ def test_auto_batch_fits_a_capped_gpu_and_a_larger_one_does_not(tmp_path):
     config = tiny(device="cuda", data=DataConfig(max_length=20), memory_limit_gb=2, max_steps=3)
     try:
         found = run(replace(config, batch_size="auto"), tmp_path)
-        assert found.status == "ok" and 1.8 * GB < found.peak_memory_bytes <= 2 * GB
+        assert found.status == "ok", found.failure
+        assert 1.8 * GB < found.peak_memory_bytes <= 2 * GB
         refused = run(replace(config, batch_size=found.batch_size * 5 // 4), tmp_path)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
