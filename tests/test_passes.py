@@ -1,5 +1,6 @@
 """The explicit passes, on plain operations and on Triton kernels, against autograd in fp64."""
 
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from nmt.model.nematus import Nematus
 from nmt.model.original import state_dict_from_original
 from nmt.training.backends import EXPLICIT, FUSED, REFERENCE
 from nmt.training.update import Updater
+
+products = import_module("nmt.kernels.plain.matmul")  # the package exports a function of that name
 
 TOLERANCES = {"fp64": 1e-11, "fp32": 2e-5, "tf32": 1e-2, "fp16": 1e-2, "bf16": 6e-2}
 interpreter = pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run on the GPU instead")
@@ -151,6 +154,33 @@ def test_the_loss_keeps_its_precision_when_the_model_is_sure(backend, device, wo
 
 
 @both_kernels
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_the_loss_of_a_word_whose_probability_underflows(backend, device, smoothing):
+    logits, labels = torch.zeros(3, 64), torch.tensor([1, 2, 3])
+    logits[[0, 1], labels[:2]] = torch.tensor([-95.0, -500.0])
+    expected = torch.nn.functional.cross_entropy(logits.double(), labels, label_smoothing=smoothing, reduction="none")
+    outputs = torch.zeros(3), torch.zeros_like(logits), torch.zeros(64)
+    arguments = [x.to(device) for x in (torch.eye(3), logits.T, torch.zeros(64), labels.int(), *outputs)]
+    backend.ops.predict(*arguments, 64, smoothing, *(torch.tensor(x, device=device) for x in (1.0, 3)))
+    assert arguments[4].tolist() == pytest.approx(expected.tolist(), rel=1e-6)
+
+
+@pytest.mark.parametrize(("key", "query"), [(30, -30), (30, -60), (-30, 60), (100, -100), (-100, 100)])
+def test_attention_with_keys_and_queries_whose_exponentials_overflow(key, query):
+    """Half of the attention's columns are shifted so far. Where the shifts cancel, their tanh is not saturated."""
+    shape, vocabularies, results = full(3, 5, 4), (9, 11), []
+    for backend, precision in ((EXPLICIT, "fp32"), (REFERENCE, "fp64")):
+        tested = updater(backend, precision, [shape], vocabularies, dim=6, dim_word=5)
+        model = tested.weights.model
+        with torch.no_grad():  # keys have no bias, so one column of the annotations is held at 1
+            model.encoder.forward_cell.input.bias[1:, 0] = torch.tensor([-50, 50])
+            model.decoder.attention.key.weight[:6, 0] = key
+            model.decoder.attention.query.bias[:6] = query
+        results.append(gradients(tested, random_batch(np.random.default_rng(0), shape, vocabularies)))
+    assert_close(*results, TOLERANCES["fp32"])
+
+
+@both_kernels
 def test_dropout_keeps_the_mean_and_differs_by_site_and_seed(backend, device):
     def dropped(seed, site):
         x = torch.ones(100, 64, device=device)
@@ -188,10 +218,16 @@ def test_gradients_of_the_large_model_in_other_precisions(precision, rows):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_large_cpu_products_on_every_route(transposed):
+@pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
+def test_large_cpu_products_on_every_route(monkeypatch, capability, transposed):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(products, "_has_onednn_on_amd", torch.backends.mkldnn.is_available)
     a, b, bias = torch.randn(700, 130, generator=torch.manual_seed(0)), torch.randn(130, 9000), torch.randn(8000)
     a, b = (b.T[:8000], a.T) if transposed else (a, b[:, :8000])  # strided, as the passes' views are
     for add in (None, bias[: b.shape[1]]):
         out = torch.empty(len(a), b.shape[1])
         EXPLICIT.ops.matmul(a, b, out, add)
         assert_close({"out": out}, {"out": a.double() @ b.double() + (0 if add is None else add)}, 1e-6)
+    weight, bias = torch.randn(2100, 130), bias[:2100]
+    chunks = products.product_in_chunks(a[:150], weight.T, bias, 64, torch.empty(150, 2104)[:, :2100])
+    assert_close({"out": torch.cat(list(chunks))}, {"out": a[:150].double() @ weight.double().T + bias}, 1e-6)

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from nmt.kernels.plain.matmul import repeated_product
+from nmt.kernels.plain.matmul import product_in_chunks
 
 CHUNK_ROWS = 64  # their logits stay in a CPU's cache between sweeps
+SMALLEST_SHARE = 1e-30  # a probability below this is too close to underflow to take its logarithm
 
 
 def predict(
@@ -22,16 +23,15 @@ def predict(
     sentences: Tensor,
 ) -> None:
     factor, sums = float(loss_scale) / int(sentences), costs.new_zeros(words)
-    logits_of = repeated_product(weight[:words].T, CHUNK_ROWS, bias[:words])
-    chunks = (by_token.split(CHUNK_ROWS) for by_token in (hidden, labels, costs, d_logits[:, :words]))
-    for x, label, cost, out in zip(*chunks, strict=True):
-        real, label = label >= 0, label.clamp(min=0).long()[:, None]
-        logits = logits_of(x).to(costs.dtype)
+    products = product_in_chunks(hidden, weight[:words].T, bias[:words], CHUNK_ROWS, d_logits[:, :words])
+    chunks = (by_token.split(CHUNK_ROWS) for by_token in (labels, costs, d_logits[:, :words]))
+    for product, label, cost, out in zip(products, *chunks, strict=True):
+        logits, real, label = product.to(costs.dtype), label >= 0, label.clamp(min=0).long()[:, None]
         excess = logits.softmax(1)
-        normalizer = logits.amax(1) - excess.amax(1).log()  # from the likeliest word, whose share cannot underflow
-        cost[:] = normalizer - logits.gather(1, label)[:, 0] * (1 - smoothing)
+        logit, share = logits.gather(1, label)[:, 0], excess.gather(1, label)[:, 0]
+        cost[:] = -share.log() if share.amin() > SMALLEST_SHARE else logits.logsumexp(1) - logit
         if smoothing:
-            cost -= smoothing * logits.mean(1)
+            cost += smoothing * (logit - logits.mean(1))
             excess -= smoothing / words
         cost.masked_fill_(~real, 0)
         excess.scatter_(1, label, excess.gather(1, label) - (1 - smoothing))

@@ -1,6 +1,6 @@
 """Large products, each by the quickest route that this processor has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 
 import torch
@@ -15,9 +15,14 @@ def _has_onednn_on_amd() -> bool:
     return "AMD" in processor_name() and torch.backends.mkldnn.is_available()
 
 
-def _prefers_onednn(rows: int, b: Tensor) -> bool:
-    """torch sends fp32 products to MKL, which leaves up to half of an AMD core unused. oneDNN is slow to set up."""
+def _suits_onednn(rows: int, b: Tensor) -> bool:
+    """torch sends fp32 products to MKL. On AMD, oneDNN repeats one sooner, if it is large enough to repay the call."""
     return b.dtype == torch.float32 and b.is_cpu and rows > 1 and b.numel() >= 2**18 and _has_onednn_on_amd()
+
+
+def _prefers_onednn(rows: int, b: Tensor) -> bool:
+    """For a single product, MKL is the quicker unless there is AVX-512, which it leaves unused on AMD."""
+    return _suits_onednn(rows, b) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _onednn(a: Tensor, b: Tensor) -> Tensor:
@@ -38,9 +43,16 @@ def repeated_product(b: Tensor, rows: int, bias: Tensor | None = None) -> Callab
     if is_emulated(b.dtype, b.device):
         times = repeated_product(b.float(), rows, None if bias is None else bias.float())
         return lambda a: times(a.float()).to(a.dtype)
-    if _prefers_onednn(rows, b) or (b.is_cpu and b.itemsize == 2):
+    if _suits_onednn(rows, b) or (b.is_cpu and b.itemsize == 2):
         return partial(onednn_linear, weight=torch.ops.mkldnn._reorder_linear_weight(b.T.contiguous(), rows), bias=bias)
     return partial(torch.nn.functional.linear, weight=b.T, bias=bias)
+
+
+def product_in_chunks(a: Tensor, b: Tensor, bias: Tensor, rows: int, scratch: Tensor) -> Iterable[Tensor]:
+    """a @ b + bias, so many rows at a time. They may lie in `scratch`, which has the shape of the whole."""
+    if b.itemsize == 2 or _prefers_onednn(rows, b):  # oneDNN allocates its result, so keep that within the cache
+        return map(repeated_product(b, rows, bias), a.split(rows))
+    return torch.addmm(bias, a, b, out=scratch).split(rows)
 
 
 def matmul(a: Tensor, b: Tensor, out: Tensor, add: Tensor | None = None) -> None:
