@@ -44,6 +44,7 @@ ON_A_CPU = (
     (100, 300, 24, 8_000, 50, 0),  # the plain operations were tuned on these two alone
     (200, 400, 32, 12_000, 50, 0),
     (300, 300, 128, 16_000, 50, 0),
+    (384, 640, 56, 20_000, 50, 0),
 )
 
 
@@ -100,7 +101,7 @@ class Figures:
     def ratios(self):
         """The four workloads against the compiled yardstick."""
         workloads = ",".join(WORKLOADS)
-        for precision in self.args.precisions.split(","):
+        for precision in (self.args.precisions or "fp16").split(","):
             theirs = self._yardstick(self.args.corpus, workloads, precision, "--levels", "compiled")
             ours = self._sweep(f"ratios-{precision}", *self.europarl, f"precision={precision}", f"workload={workloads}")
             for name, folder, baseline in zip(WORKLOADS, ours, theirs, strict=True):
@@ -220,9 +221,15 @@ class Figures:
         """On the CPU against the eager yardstick, in turns."""
         for turn in range(2):
             for setting in ON_A_CPU:
-                for precision in ("fp32", "bf16"):
+                for precision in (self.args.precisions or "fp32,bf16").split(","):
                     ours, theirs = ["device=cpu", "max_steps=60"], ["--device", "cpu", "--every", 4]
                     yield self._untuned(setting, precision, ours, theirs, turn)
+
+    def emulation(self):
+        """Base on the CPU in each half precision, between two runs in fp32."""
+        for turn, precision in enumerate(("fp32", "bf16", "fp16", "fp32")):
+            record = self._train(f"emulation-{turn}", "device=cpu", f"precision={precision}")
+            yield {"precision": precision, "emulated": record.emulated, "sentences/s": record.sentences_per_s}
 
 
 def main():
@@ -231,7 +238,7 @@ def main():
     parser.add_argument("figures", nargs="+", choices=figures)
     parser.add_argument("--corpus", type=Path, required=True)
     parser.add_argument("--multi30k", help="a folder holding it, instead of the download")
-    parser.add_argument("--precisions", default="fp16", help="for ratios: of fp16, bf16, tf32, fp32, fp64")
+    parser.add_argument("--precisions", help="for ratios (default: fp16) and cpu (default: fp32,bf16)")
     parser.add_argument("--out", type=Path, default=Path("runs") / time.strftime("performance-%Y%m%d-%H%M%S"))
     args = parser.parse_args()
     for name in args.figures:
