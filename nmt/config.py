@@ -5,33 +5,13 @@ from dataclasses import dataclass, field
 
 from nmt.checks import require_choice, require_device, require_positive, require_range
 from nmt.data.config import DataConfig
+from nmt.engine.config import OptimConfig
 from nmt.errors import UserError
+from nmt.model.families import DEFAULT_FAMILY
+from nmt.model.family import ModelConfig
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp64", "fp16_pure")
 BACKENDS = ("auto", "fused", "explicit", "reference")
-
-
-@dataclass
-class ModelConfig:
-    dim_word: int = 256
-    dim: int = 512
-    dropout: float = 0.0  # on embeddings, encoder states and the readout
-    tie_embeddings: bool = False  # the output layer shares the target embedding
-    scale_embeddings: bool = False  # multiply embeddings by sqrt(dim_word)
-    init: str = "nematus"  # or fan_in, which learns faster
-
-
-@dataclass
-class OptimConfig:
-    lr: float = 1e-4
-    beta1: float = 0.9
-    beta2: float = 0.999
-    eps: float = 1e-8
-    weight_decay: float = 0.0
-    clip_norm: float = 1.0
-    label_smoothing: float = 0.0
-    warmup_steps: int = 0
-    decay: str = "none"  # or linear, inverse_sqrt
 
 
 @dataclass
@@ -67,7 +47,7 @@ class RunConfig:
 
 @dataclass
 class TrainConfig(RunConfig):
-    model: ModelConfig = field(default_factory=ModelConfig)
+    model: ModelConfig = field(default_factory=DEFAULT_FAMILY)
     data: DataConfig = field(default_factory=DataConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     validation: ValidationConfig = field(default_factory=ValidationConfig)
@@ -93,15 +73,15 @@ class TrainConfig(RunConfig):
     def validate(self) -> None:
         super().validate()
         require_choice(self, "backend", BACKENDS)
-        require_choice(self, "model.init", ("nematus", "fan_in"))
+        self.model.validate()
         require_choice(self, "optim.decay", ("none", "linear", "inverse_sqrt"))
         if self.batch_size != "auto" and (isinstance(self.batch_size, str) or self.batch_size < 1):
             raise UserError(f"batch_size must be a positive whole number or auto, not {self.batch_size}.")
-        require_positive(self, "model.dim", "model.dim_word", "batch_tokens", "accumulate")
+        require_positive(self, "batch_tokens", "accumulate")
         require_positive(self, "max_steps", "max_seconds", "max_epochs", "checkpoint.every_seconds")
         require_positive(self, "optim.lr", "optim.eps", "optim.clip_norm")
         require_positive(self, "validation.every_steps", "validation.beam_size", "validation.patience")
-        require_range(self, 0, 1, "model.dropout", "optim.label_smoothing", "optim.beta1", "optim.beta2")
+        require_range(self, 0, 1, "optim.label_smoothing", "optim.beta1", "optim.beta2")
         require_range(self, 0, math.inf, "optim.weight_decay", "optim.warmup_steps")
         require_range(self, 0, 100, "validation.target_bleu")
         if self.batch_size == "auto" and self.batch_tokens:

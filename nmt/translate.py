@@ -30,10 +30,15 @@ def translate(config: TranslateConfig) -> None:
     from tqdm import tqdm
 
     from nmt.inference.metrics import bleu, chrf
-    from nmt.inference.translator import Translator, model_files
+    from nmt.inference.stored import model_files
+    from nmt.inference.translator import Translator
 
     checkpoint = str(config.checkpoint)
-    inputs = [config.path("input") or Path("/dev/stdin"), config.path("reference"), *model_files(checkpoint)]
+    inputs = [
+        config.path("input") or Path("/dev/stdin"),
+        config.path("reference"),
+        *model_files(Path(checkpoint).expanduser()),
+    ]
     translations: list[str] = []
     with _writing(config.path("output"), inputs) as output:
         translator = Translator.load(checkpoint, config.device, config.precision)
@@ -47,7 +52,7 @@ def translate(config: TranslateConfig) -> None:
                 bar.update(len(chunk))
             seconds = time.perf_counter() - started
 
-    setting = f"beam {config.beam_size}, {config.precision}, {translator.model.decoder.output.weight.device}"
+    setting = f"beam {config.beam_size}, {config.precision}, {translator.model.device}"
     print(f"Translated {len(sources):,} line(s) in {seconds:.2f} s, loading aside ({setting}).", file=sys.stderr)
     if references:
         for name, metric in (("BLEU", bleu), ("chrF", chrf)):

@@ -159,16 +159,17 @@ class Figures:
         """The same updates with no timing, health checks or logging on the host."""
         import torch
 
-        from nmt.config import ModelConfig, OptimConfig
         from nmt.data.batches import Batches, BySentences, Place
+        from nmt.engine.backends import FUSED
+        from nmt.engine.config import OptimConfig
         from nmt.measure.device import select_device, select_precision
-        from nmt.model.nematus import Nematus
-        from nmt.training.backends import FUSED
+        from nmt.model.nematus.config import NematusConfig
+        from nmt.model.nematus.model import Nematus
         from nmt.training.update import Updater
 
         record = self._train("overhead", "precision=fp16", "max_steps=2000")
         corpus, device = prepare(DataConfig()), select_device("cuda")
-        sizing, model = BySentences(corpus, 40, 1), Nematus(ModelConfig(), 30_000, 30_000).initialize(1)
+        sizing, model = BySentences(corpus, 40, 1), Nematus(NematusConfig(), 30_000, 30_000).initialize(1)
         updater = Updater(model, OptimConfig(), FUSED, device, select_precision("fp16", device), sizing.shapes())
         updater.warm_up()
         batches, start = Batches(corpus, sizing, 1), time.perf_counter()

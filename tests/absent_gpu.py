@@ -13,25 +13,26 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from nmt.config import ModelConfig, OptimConfig
 from nmt.data.batches import Shape
-from nmt.kernels.fused import tiles
+from nmt.engine.backends import FUSED
+from nmt.engine.config import OptimConfig
+from nmt.engine.kernels.fused import card
 from nmt.measure.device import PRECISIONS
-from nmt.model.nematus import Nematus
-from nmt.training.backends import FUSED
+from nmt.model.nematus.config import NematusConfig
+from nmt.model.nematus.model import Nematus
 from nmt.training.update import Updater
 
 CARDS = {
-    "A100": (80, tiles.Card(108, 163 * 1024, False)),
-    "RTX3090": (86, tiles.Card(82, 99 * 1024, False)),
-    "L4": (89, tiles.Card(58, 99 * 1024, False)),
-    "H100": (90, tiles.Card(132, 227 * 1024, True)),
+    "A100": (80, card.Card(108, 163 * 1024, False)),
+    "RTX3090": (86, card.Card(82, 99 * 1024, False)),
+    "L4": (89, card.Card(58, 99 * 1024, False)),
+    "H100": (90, card.Card(132, 227 * 1024, True)),
 }
 
 
 def pretend(name):
     """From now on a launch compiles for that card and runs nothing. Returns the kernels as they accumulate."""
-    capability, card = CARDS[name]
+    capability, facts = CARDS[name]
     kernels, launch = {}, JITFunction.run
 
     class Driver:
@@ -49,14 +50,14 @@ def pretend(name):
         kernels[kernel.hash] = kernel
 
     triton.runtime.driver.set_active(Driver())
-    JITFunction.run, tiles.card = compile_only, lambda: card
+    JITFunction.run, card.current = compile_only, lambda: facts
     return kernels
 
 
 def weightless_updater(precision, shape, dim, dim_word, words=30_000, **model):
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     with torch.device("meta"):
-        model = Nematus(ModelConfig(dim_word, dim, **model), words, words)
+        model = Nematus(NematusConfig(dim_word=dim_word, dim=dim, **model), words, words)
     backend = replace(FUSED, graphs=False)
     return Updater(model, OptimConfig(), backend, torch.device("meta"), PRECISIONS[precision], [shape])
 

@@ -8,18 +8,19 @@ import time
 from dataclasses import asdict
 
 from nmt.cli import measuring_command
-from nmt.config import ModelConfig, TrainConfig
+from nmt.config import TrainConfig
 from nmt.errors import CannotRunHere, UserError
 from nmt.measure import phase
 from nmt.measure.machine import machine_facts
 from nmt.measure.record import Failure, Record
+from nmt.model.nematus.config import NematusConfig
 
 # batch_size chooses how a stand-in run ends.
 NAN, CRASH, KILLED, HANG, HOG, REFUSED, UNSUITED, PATIENT, BAD_CORPUS = range(101, 110)
 
 
 def record(rate=100.0, margin=0.01, status="ok", hardware="Card", dim=512, dim_word=256, facts=None, **settings):
-    config = TrainConfig(model=ModelConfig(dim_word, dim), **settings)
+    config = TrainConfig(model=NematusConfig(dim_word=dim_word, dim=dim), **settings)
     fields = {"precision": config.precision, "batch_size": config.batch_size}
     if status == "ok":
         sizes = {"source_vocab_size": 30000, "target_vocab_size": 30000}

@@ -5,18 +5,21 @@ from pathlib import Path
 
 import pytest
 
+from nmt.model.families import FAMILIES
+
 PACKAGE = Path(__file__).parents[1] / "nmt"
 LAYERS = [
     {"__init__", "train", "translate", "score", "report", "compare", "bench"},
     {"cli"},
-    {"sweep"},
+    {"runs"},
     {"reporting", "hardware"},
     {"training"},
-    {"inference", "passes"},
-    {"model"},
-    {"kernels"},
-    {"measure"},
+    {"inference"},
+    {"stored_config"},
     {"config"},
+    {"model"},
+    {"engine"},
+    {"measure"},
     {"data"},
     {"checks", "files", "signals"},
     {"errors"},
@@ -39,6 +42,14 @@ def test_imports_point_down(path):
         if top == "nmt" and rest[0] != own:
             assert DEPTH[rest[0]] > DEPTH[own], rest
         if top in ("hydra", "omegaconf"):
-            assert DEPTH[own] <= DEPTH["sweep"]
+            assert DEPTH[own] <= DEPTH["cli"]
         if own == "reporting":
-            assert not (top == "nmt" and rest[0] in ("training", "inference", "passes", "model", "kernels"))
+            assert not (top == "nmt" and rest[0] in ("training", "inference", "engine"))
+            assert rest[:1] != ["model"] or rest[1] == "families"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_only_the_table_of_families_imports_a_family(family):
+    outside = [path for path in PACKAGE.rglob("*.py") if PACKAGE / "model" / family not in path.parents]
+    importing = [path for path in outside if any(name[:3] == ["nmt", "model", family] for name in imports_of(path))]
+    assert importing == [PACKAGE / "model" / "families.py"]

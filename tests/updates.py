@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from nmt.config import ModelConfig, OptimConfig
 from nmt.data.batches import Batch, Shape, Words
+from nmt.engine.backends import FUSED
+from nmt.engine.config import OptimConfig
 from nmt.measure.device import select_precision
-from nmt.model.nematus import Nematus
-from nmt.training.backends import FUSED
+from nmt.model.nematus.config import NematusConfig
+from nmt.model.nematus.model import Nematus
 from nmt.training.update import Updater
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
@@ -43,7 +44,7 @@ def full(rows, source_steps, target_steps):
 
 
 def updater(backend, precision, shapes, vocabularies, device=CPU, optim=None, **model):
-    model = lively_model(ModelConfig(**model), vocabularies)
+    model = lively_model(NematusConfig(**model), vocabularies)
     return Updater(model, optim or OptimConfig(), backend, device, select_precision(precision, device), shapes)
 
 

@@ -11,17 +11,14 @@ from typing import Self
 
 import torch
 
-from nmt.config import ModelConfig
 from nmt.data.corpus import EOS, Tokenizer
 from nmt.data.text import tidy
-from nmt.data.tokenizers import from_state
 from nmt.errors import UserError
-from nmt.inference.checkpoint import best_or_last, read_checkpoint
 from nmt.inference.config import MAX_BEAM_SIZE, InferenceConfig
-from nmt.inference.original import files_of_original, read_original
+from nmt.inference.search import Ids, beam_search, negative_log_likelihoods
+from nmt.inference.stored import read_model
 from nmt.measure.device import PRECISIONS, select_device
-from nmt.model.nematus import Nematus
-from nmt.model.search import Ids, beam_search, negative_log_likelihoods
+from nmt.model.interface import Model
 
 # Attention's cost grows with the square of a sentence's length. All limits count tokens with eos.
 MAX_TOKENS = 2048
@@ -32,7 +29,7 @@ SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
 
 @dataclass(frozen=True)
 class Translator:
-    model: Nematus
+    model: Model
     source_tokenizer: Tokenizer
     target_tokenizer: Tokenizer
     trained_length: int = 0  # the most tokens that a training sentence could have
@@ -47,20 +44,18 @@ class Translator:
         """Open a run's folder (its best checkpoint, else its last), a .pt file or an original Nematus .npz file."""
         InferenceConfig(str(checkpoint), device, precision).validate()
         chosen_device = select_device(device)
-        path = _model_path(checkpoint)
-        saved = read_original(path) if _is_original(path) else read_checkpoint(path)
+        path = Path(checkpoint).expanduser()
+        saved = read_model(path)
         try:
-            sizes = [len(saved.weights[f"{side}.embedding.weight"]) for side in ("encoder", "decoder")]
-            model = Nematus(ModelConfig(**saved.config["model"]), *sizes).to(PRECISIONS[precision].compute)
-            model.load_state_dict(saved.weights)
+            model = saved.config.build(saved.source_tokenizer.vocab_size, saved.target_tokenizer.vocab_size)
+            model.to(PRECISIONS[precision].compute).load_state_dict(saved.weights)
         except (KeyError, TypeError, RuntimeError) as error:
             raise UserError(f"The weights and settings in {path} do not make a model: {error}") from error
         with _explaining_out_of_memory():
             model.to(chosen_device).eval().requires_grad_(False)
             if chosen_device.type == "cuda":
                 beam_search(model, [[EOS]], 2)  # CUDA loads its libraries and kernels on their first use
-        tokenizers = from_state(saved.source_tokenizer), from_state(saved.target_tokenizer)
-        return cls(model, *tokenizers, saved.config.get("data", {}).get("max_length", 0))
+        return cls(model, saved.source_tokenizer, saved.target_tokenizer, saved.trained_length)
 
     def translate(self, lines: Iterable[str], beam_size: int = 5) -> list[str]:
         """One translation for each line, in order. A line with no visible text gives an empty one."""
@@ -97,21 +92,6 @@ class Translator:
             run = self.max_tokens if len(tokens) < self.max_tokens else RUN_TOKENS - 1
             parts += [[*tokens[start : start + run], EOS] for start in range(0, len(tokens), run)]
         return parts
-
-
-def model_files(checkpoint: str | Path) -> list[Path]:
-    """The files that `Translator.load` reads."""
-    path = _model_path(checkpoint)
-    return files_of_original(path) if _is_original(path) else [path]
-
-
-def _model_path(checkpoint: str | Path) -> Path:
-    path = Path(checkpoint).expanduser()
-    return best_or_last(path) if path.is_dir() else path
-
-
-def _is_original(path: Path) -> bool:
-    return ".npz" in path.suffixes  # Nematus's recipes also write names like model.npz.best_bleu
 
 
 def _tidied(lines: Iterable[str]) -> list[str]:

@@ -1,1 +1,1 @@
-"""Timing, statistics, FLOP counts, machine facts and the result record."""
+"""Timing, statistics, memory, machine facts and the result record."""

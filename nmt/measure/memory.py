@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from nmt.measure.device import Precision
 from nmt.measure.record import GB, Failure
 
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
@@ -33,6 +34,13 @@ def peak_memory_bytes(device: torch.device) -> int:
     if sys.platform == "linux":  # getrusage would count the parent's peak too
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def least_bytes(parameters: int, looked_up: int, precision: Precision) -> float:
+    """Adam reads and writes three values for each parameter. Unless that is `looked_up` in an embedding, an update
+    also reads it twice, and writes and reads its gradient."""
+    master, compute = precision.master.itemsize, precision.compute.itemsize
+    return parameters * 6 * master + (parameters - looked_up) * 2 * (compute + master)
 
 
 def out_of_memory(error: BaseException, phase: str, device: torch.device) -> Failure | None:

@@ -1,1 +1,1 @@
-"""The Nematus model in plain PyTorch: the definition that every back end must match."""
+"""The model families, one folder each, behind `family.ModelConfig` and `interface.Model`."""

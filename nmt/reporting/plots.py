@@ -47,7 +47,7 @@ def overview(cells: Sequence[Cell], keys: Sequence[str]) -> list[Chart]:
 def trends(cells: Sequence[Cell]) -> list[Chart]:
     rated = [cell for cell in cells if cell.rate]
     # The embedding usually grows with the hidden size, as in base and large.
-    sizes = {(cell.settings["model.dim"], cell.settings["model.dim_word"]) for cell in rated}
+    sizes = {(cell.settings["model.dim"], cell.settings.get("model.dim_word")) for cell in rated}
     follows = ["model.dim_word"] if len(sizes) == len(dict(sizes)) else []
     return [
         *_trend(rated, "batch_size", "batch size"),

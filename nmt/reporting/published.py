@@ -39,4 +39,5 @@ def published(cell: Cell, gpu: str) -> str | None:
     if settings.get("model.dropout") or settings.get("model.tie_embeddings"):
         return None
     precision = settings["precision"].removesuffix("_pure")
-    return _figures().get((gpu, precision, settings["batch_size"], settings["model.dim_word"], settings["model.dim"]))
+    sizes = map(settings.get, ("batch_size", "model.dim_word", "model.dim"))
+    return _figures().get((gpu, precision, *sizes))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nmt.errors import UserError
 from nmt.measure.record import FILE_NAME, Record
+from nmt.stored_config import up_to_date
 
 
 def find_records(folders: Sequence[Path]) -> tuple[list[Record], list[str]]:
@@ -19,6 +20,8 @@ def find_records(folders: Sequence[Path]) -> tuple[list[Record], list[str]]:
         for path in paths:
             try:
                 record = Record.load(path)
+                if record.kind == "train":
+                    record.config = up_to_date(record.config)
             except UserError as error:
                 problems.append(str(error))
             else:  # no two measurements are exactly equal, so a copy must not count as a repeat

@@ -3,6 +3,7 @@
 from typing import Any
 
 from nmt.measure.record import GB, Record
+from nmt.model.families import model_config
 
 
 def explain(record: Record) -> str:
@@ -40,7 +41,7 @@ def summarize(record: Record) -> str:
             _say("{} back end", record.backend),
         ],
         "Model": [
-            _say("dim_word {}, dim {}", model["dim_word"], model["dim"]),
+            model_config(model).describe(),
             _say("{:,} parameters", record.parameters),
             _say("batches of {:,} tokens", record.config.get("batch_tokens")) or _say("batch {:,}", record.batch_size),
         ],

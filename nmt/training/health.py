@@ -8,9 +8,9 @@ from typing import NamedTuple
 from torch import Tensor
 
 from nmt.data.batches import Batch
-from nmt.kernels.layout import Outcome
+from nmt.engine.kernels.layout import Outcome
+from nmt.engine.passes import Probe
 from nmt.measure.record import Failure, Status
-from nmt.passes.workspace import Probe
 from nmt.training.update import Updater
 
 DIVERGED_UPDATES = 50  # in a row; a shorter spike may pass

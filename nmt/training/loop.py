@@ -8,12 +8,11 @@ from typing import NamedTuple
 from torch import Tensor
 
 from nmt.config import TrainConfig
-from nmt.data.batches import POOL_BATCHES
+from nmt.engine.optimizer import LOG_ROWS, learning_rate
 from nmt.measure import phase
 from nmt.signals import handling
 from nmt.training import checkpoint
 from nmt.training.health import require_finite_weights
-from nmt.training.optimizer import learning_rate
 from nmt.training.state import State, snapshot
 from nmt.training.stepper import Stepper
 from nmt.training.validation import Evaluation, evaluate, log_evaluation
@@ -116,7 +115,7 @@ class Loop:
         if self.monitor:
             self.monitor.show(max(elapsed, self._planned_share()))
         save = time.monotonic() - self.saved_at >= self.config.checkpoint.every_seconds
-        stretch = min(max(int(STRETCH_SECONDS / update_seconds), 1), POOL_BATCHES) if update_seconds else 1
+        stretch = min(max(int(STRETCH_SECONDS / update_seconds), 1), LOG_ROWS) if update_seconds else 1
         all_wishes = self.team.gather(Wishes(self.signalled, time_is_up, save, stretch))
         return all_wishes[0]._replace(interrupt=any(wishes.interrupt for wishes in all_wishes))
 

@@ -7,10 +7,9 @@ import torch
 from nmt.data.corpus import Corpus
 from nmt.measure import phase
 from nmt.measure.device import PRECISIONS, Precision
-from nmt.measure.flops import least_bytes, training_flops
+from nmt.measure.memory import least_bytes
 from nmt.measure.peaks import peaks
 from nmt.measure.record import Failure, Record
-from nmt.passes.weights import LAYOUT
 from nmt.training.loop import Loop
 
 
@@ -47,13 +46,11 @@ def describe_speed(record: Record, loop: Loop) -> None:
         record.warnings.append(f"This CPU has no {record.precision} instructions, so the rate is that of an emulation.")
     if not total.sentences:
         return
-    flops = training_flops(
-        config.model, loop.corpus.target.tokenizer.vocab_size, total.source_tokens, total.target_tokens
-    )
+    sizes = loop.corpus.source.tokenizer.vocab_size, loop.corpus.target.tokenizer.vocab_size
+    flops = config.model.training_flops(sizes[1], total.source_tokens, total.target_tokens)
     record.model_tflops, record.flops_per_update = flops / total.seconds / 1e12, flops / total.updates
-    weights = loop.updater.weights
-    looked_up = sum(weights.model.get_parameter(LAYOUT[name][name][0]).numel() for name in weights.looked_up)
-    record.bytes_per_update = record.ranks * least_bytes(record.parameters or 0, looked_up, weights.precision)
+    looked_up, precision = config.model.looked_up_parameters(*sizes), loop.updater.weights.precision
+    record.bytes_per_update = record.ranks * least_bytes(record.parameters or 0, looked_up, precision)
     if all(joules) and stepper.metered_sentences:
         record.joules_per_sentence = sum(joules) / stepper.metered_sentences
     if total.exchange_seconds:

@@ -14,17 +14,17 @@ from nmt.config import TrainConfig
 from nmt.data.batches import POOL_BATCHES, Batches, BySentences, ByTokens, Place, Shape
 from nmt.data.corpus import Corpus
 from nmt.data.prepare import prepare
+from nmt.engine.backends import select_backend
 from nmt.errors import UserError
+from nmt.inference.search import BATCH_BYTES
 from nmt.measure import phase
 from nmt.measure.device import is_emulated, select_device, select_precision
 from nmt.measure.machine import machine_facts
 from nmt.measure.memory import limit_memory, out_of_memory, peak_memory_bytes
 from nmt.measure.record import Failure, Record
-from nmt.model.nematus import Nematus
-from nmt.model.search import BATCH_BYTES
+from nmt.model.interface import Model
 from nmt.training import results
-from nmt.training.backends import select_backend
-from nmt.training.fitting import MOST_ROWS, largest_rows
+from nmt.training.auto_batch import MOST_ROWS, largest_rows
 from nmt.training.health import TrainingFailed
 from nmt.training.loop import Loop, planned_share
 from nmt.training.monitor import Monitor
@@ -131,10 +131,10 @@ class _Run:
         batches = Batches(corpus, sizing, config.seed, config.max_epochs)
         return Loop(config, self.folder, Stepper(updater, batches, config.accumulate, state.health, monitor), state)
 
-    def _model(self, corpus: Corpus) -> Nematus:
-        return Nematus(self.config.model, corpus.source.tokenizer.vocab_size, corpus.target.tokenizer.vocab_size)
+    def _model(self, corpus: Corpus) -> Model:
+        return self.config.model.build(corpus.source.tokenizer.vocab_size, corpus.target.tokenizer.vocab_size)
 
-    def _updater(self, model: Nematus, shapes: list[Shape]) -> Updater:
+    def _updater(self, model: Model, shapes: list[Shape]) -> Updater:
         config = self.config
         updater = Updater(
             model, config.optim, self.backend, self.device, self.precision, shapes, self.team, config.accumulate > 1

@@ -9,22 +9,14 @@ from nmt.config import TrainConfig
 from nmt.data.batches import Place
 from nmt.data.corpus import Corpus
 from nmt.errors import UserError
+from nmt.stored_config import up_to_date
 from nmt.training import checkpoint
 from nmt.training.checkpoint import Checkpoint
 from nmt.training.health import Health
 from nmt.training.quality import Quality
 from nmt.training.update import Updater
 
-# Changing one of these would give another model, or lose the place in the data.
-FIXED_ON_RESUME = (
-    "model.dim",
-    "model.dim_word",
-    "model.tie_embeddings",
-    "model.scale_embeddings",
-    "batch_size",
-    "batch_tokens",
-    "seed",
-)
+FIXED_ON_RESUME = ("batch_size", "batch_tokens", "seed")  # changing one would lose the place in the data
 
 
 @dataclass
@@ -62,8 +54,9 @@ def load_for_resume(config: TrainConfig, corpus: Corpus) -> Checkpoint | None:
     if config.resume is None:
         return None
     saved, now = checkpoint.load(Path(config.resume), "last"), asdict(config)
-    for key in FIXED_ON_RESUME:
-        if (before := _lookup(saved.config, key)) != _lookup(now, key):
+    shape = [f"model.{key}" for key in now["model"] if key not in config.model.changeable_on_resume]
+    for key in (*shape, *FIXED_ON_RESUME):
+        if (before := _lookup(up_to_date(saved.config), key)) != _lookup(now, key):
             raise UserError(f"{key} cannot change on resume: {config.resume} was trained with {key}={before}.")
     if saved.training is None or saved.training["corpus"] != corpus.fingerprint:
         raise UserError(f"The training data or its data.* settings have changed since {config.resume} was saved.")

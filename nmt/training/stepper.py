@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from nmt.data.batches import Batch, Batches, Selection
-from nmt.kernels.layout import Outcome
+from nmt.engine.kernels.layout import Outcome
 from nmt.measure.energy import SHORTEST_SPAN_S, EnergyMeter
 from nmt.measure.throughput import Throughput, Work
 from nmt.measure.timer import Mark, mark

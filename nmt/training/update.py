@@ -7,39 +7,37 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nmt.config import OptimConfig
-from nmt.data.batches import Shape, filler
+from nmt.data.batches import Batch, Shape, filler
+from nmt.engine.autograd import AutogradPasses
+from nmt.engine.backends import Backend
+from nmt.engine.config import OptimConfig
+from nmt.engine.optimizer import Optimizer
+from nmt.engine.passes import Passes, Setup
+from nmt.engine.queues import GraphQueue, Queue
+from nmt.engine.weights import Layout, Weights
 from nmt.measure.device import Precision
 from nmt.measure.timer import mark, synchronize
-from nmt.model.nematus import Nematus
-from nmt.passes.queues import GraphQueue, Queue
-from nmt.passes.schedule import ExplicitPasses
-from nmt.passes.weights import Weights
-from nmt.training.backends import Backend, Passes
-from nmt.training.optimizer import Optimizer
+from nmt.model.interface import Model
 from nmt.training.ranks import Team
-from nmt.training.reference import ReferencePasses
 
 
 class Updater:
     """Takes over the model's parameters, and holds all the memory that `shapes` need."""
 
     def __init__(
-        self, model: Nematus, config: OptimConfig, backend: Backend, device: torch.device, precision: Precision,
+        self, model: Model, config: OptimConfig, backend: Backend, device: torch.device, precision: Precision,
         shapes: Sequence[Shape], team: Team | None = None, accumulates: bool = False,
     ) -> None:  # fmt: skip
         self.backend, self.device, self.shapes, self.team = backend, device, shapes, team or Team()
         self.queue = GraphQueue() if backend.graphs else Queue()
-        self.weights = weights = Weights(model, device, precision, backend.ops.WIDTH_MULTIPLE)
+        explicit = model.config.explicit_passes() if backend.explicit else None
+        layout = explicit.layout(model.config) if explicit else Layout.one_group(model)
+        self.weights = weights = Weights(model, layout, device, precision, backend.ops.WIDTH_MULTIPLE)
         self.optimizer = Optimizer(backend.ops, self.queue, weights, config)
-        loss = config.label_smoothing, self.optimizer.loss_scale
-        self.passes: Passes = (
-            ExplicitPasses(backend.ops, self.queue, weights, shapes, *loss)
-            if backend.explicit
-            else ReferencePasses(weights, *loss)
-        )
+        setup = Setup(backend.kernels, self.queue, weights, shapes, config.label_smoothing, self.optimizer.loss_scale)
+        self.passes: Passes = explicit(setup) if explicit else AutogradPasses(setup)
         self.sums = {group: [weights.gradient[span]] for group, span in weights.groups.items()}
-        self.sums["output"].append(weights.cost)
+        self.sums[layout.updates[-1].groups[0]].append(weights.cost)  # it is known before any gradient is
         self.held: dict[str, list[Tensor]] = {
             group: [torch.zeros_like(part) for part in parts] for group, parts in self.sums.items() if accumulates
         }
@@ -55,17 +53,18 @@ class Updater:
         """Meet the largest shape, compile every kernel and capture every graph. Weights and state stay as they are."""
         largest = max(self.shapes, key=lambda shape: (shape.target_tokens, shape.source_tokens))
         start = mark(self.device)
-        self._rehearse([largest])
-        seconds_for_all = mark(self.device).seconds_since(start) * len(self.shapes) / 2
+        self._rehearse([filler(largest)])
+        rehearsals = self.passes.rehearsals()
+        seconds_for_all = mark(self.device).seconds_since(start) * len(rehearsals) / 2
         self.queue.start_capturing()
         # A CPU's matrix library compiles for each new shape too, which shows only in quick models.
         if self.backend.graphs or (self.device.type == "cpu" and seconds_for_all < cpu_seconds):
-            self._rehearse(self.shapes)
+            self._rehearse(rehearsals)
         synchronize(self.device)
 
-    def _rehearse(self, shapes: Sequence[Shape]) -> None:
-        for shape in shapes:
-            self.passes.compute(self.passes.pack(filler(shape)), self._measure)
+    def _rehearse(self, batches: Sequence[Batch]) -> None:
+        for batch in batches:
+            self.passes.compute(self.passes.pack(batch), self._measure)
         self.optimizer.rehearse()
 
     def update(self, shares: Sequence[Any], lr: float) -> None:

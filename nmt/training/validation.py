@@ -8,9 +8,9 @@ from torch.utils.tensorboard import SummaryWriter
 from nmt.data.corpus import EOS, Corpus, HeldOut, Tokenizer
 from nmt.data.text import one_line
 from nmt.inference import metrics
+from nmt.inference.search import Ids, evaluating, negative_log_likelihoods, padded
 from nmt.inference.translator import MAX_TOKENS, Translator
-from nmt.model.nematus import Nematus
-from nmt.model.search import Ids, evaluating, negative_log_likelihoods, padded
+from nmt.model.interface import Model
 from nmt.training.attention_picture import attention_picture
 
 SAMPLES = 5
@@ -32,7 +32,7 @@ class Evaluation:
         return metrics.chrf(self.translations, self.references).value
 
 
-def evaluate(model: Nematus, corpus: Corpus, held_out: HeldOut, beam_size: int) -> Evaluation:
+def evaluate(model: Model, corpus: Corpus, held_out: HeldOut, beam_size: int) -> Evaluation:
     """Leaves the model's mode and torch's random state as they were."""
     source, target = corpus.source.tokenizer, corpus.target.tokenizer
     translations = Translator(model, source, target, corpus.source.longest).translate(held_out.sources, beam_size)
@@ -44,7 +44,7 @@ def evaluate(model: Nematus, corpus: Corpus, held_out: HeldOut, beam_size: int) 
 
 def log_evaluation(
     writer: SummaryWriter,
-    model: Nematus,
+    model: Model,
     corpus: Corpus,
     held_out: HeldOut,
     evaluation: Evaluation,
@@ -72,12 +72,12 @@ def _as_markdown(sources: list[str], references: list[str], translations: list[s
 
 
 def _log_attention(
-    writer: SummaryWriter, model: Nematus, corpus: Corpus, source_texts: list[str], translations: list[str], step: int
+    writer: SummaryWriter, model: Model, corpus: Corpus, source_texts: list[str], translations: list[str], step: int
 ) -> None:
     sources = _encoded(corpus.source.tokenizer, source_texts, MAX_PICTURED_TOKENS)
     targets = _encoded(corpus.target.tokenizer, translations, MAX_PICTURED_TOKENS)
     with evaluating(model):
-        _, alignments = model.decoder(padded(model, targets)[0], model.encode(*padded(model, sources)))
+        alignments = model.alignment(*padded(model, sources), padded(model, targets)[0])
     for index, (source, target) in enumerate(zip(sources, targets, strict=True)):
         alignment = alignments[index, : len(target), : len(source)].float().cpu().numpy()
         picture = attention_picture(

@@ -1,0 +1,28 @@
+"""What tile sizes depend on. They are chosen by rule: timing them at run time would make runs differ."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from nmt.engine.kernels.fused.common import INTERPRETED
+
+
+@dataclass(frozen=True)
+class Card:
+    multiprocessors: int
+    shared_bytes: int  # the most that one block may use
+    launches_early: bool  # programmatic dependent launch, from Hopper on
+
+
+@cache
+def current() -> Card:
+    if INTERPRETED:
+        return Card(2, 99 * 1024, False)
+    facts: Any = torch.cuda.get_device_properties(torch.cuda.current_device())
+    return Card(facts.multi_processor_count, facts.shared_memory_per_block_optin, facts.major >= 9)
+
+
+def early() -> dict[str, bool]:
+    return {"EARLY": True, "launch_pdl": True} if current().launches_early else {"EARLY": False}

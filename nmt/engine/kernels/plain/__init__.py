@@ -1,0 +1,22 @@
+"""The shared operations in plain PyTorch: what each kernel must compute."""
+
+from nmt.engine.kernels.plain.loss import predict
+from nmt.engine.kernels.plain.matmul import column_sums, matmul
+from nmt.engine.kernels.plain.optimizer import adam_, judge_update_, sum_squares
+from nmt.engine.kernels.plain.words import clear_touched_, dropout_, embed, embed_backward_
+
+WIDTH_MULTIPLE = 1
+
+__all__ = [
+    "WIDTH_MULTIPLE",
+    "adam_",
+    "clear_touched_",
+    "column_sums",
+    "dropout_",
+    "embed",
+    "embed_backward_",
+    "judge_update_",
+    "matmul",
+    "predict",
+    "sum_squares",
+]

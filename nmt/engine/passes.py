@@ -1,0 +1,56 @@
+"""What the engine asks of the code that computes a batch's gradient."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor
+
+from nmt.data.batches import Batch, Shape
+from nmt.engine.kernels import KernelSet
+from nmt.engine.queues import Queue
+from nmt.engine.weights import Layout, Weights
+
+Complete = Callable[..., None]  # takes the names of groups whose gradients have been queued
+
+
+class Probe(NamedTuple):
+    """A tensor that a diagnosis looks at."""
+
+    module: str
+    tensor: str
+    values: Tensor
+
+
+@dataclass(frozen=True)
+class Setup:
+    kernels: KernelSet
+    queue: Queue
+    weights: Weights
+    shapes: Sequence[Shape]  # every batch has one of these sizes in each respect
+    label_smoothing: float
+    loss_scale: Tensor
+
+
+class Passes(Protocol):
+    def pack(self, batch: Batch) -> Any:
+        """The host's part of the work."""
+
+    def compute(self, packed: Any, complete: Complete) -> None:
+        """Write the weights' cost and gradient, calling `complete` with the groups that are done."""
+
+    def rehearsals(self) -> list[Batch]:
+        """Batches that between them meet every kernel and graph that a real one can."""
+
+    def probes(self, batch: Batch) -> Iterator[tuple[str, Probe]]:
+        """The batch's tensors, each with its phase, in the order in which they depend on each other."""
+
+
+class ExplicitPasses(Passes, Protocol):
+    """A family's forward and backward passes, written out over kernels and buffers that stay in place."""
+
+    def __init__(self, setup: Setup) -> None: ...
+
+    @staticmethod
+    def layout(config: Any) -> Layout:
+        """How these passes want the weights of a model with such settings arranged."""

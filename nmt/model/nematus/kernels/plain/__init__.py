@@ -1,0 +1,22 @@
+"""The recurrences in plain PyTorch: what each kernel must compute."""
+
+from nmt.model.nematus.kernels.plain.attention import Attention, batch_parts
+from nmt.model.nematus.kernels.plain.encoder import encode, encode_backward
+from nmt.model.nematus.kernels.plain.gru import StepWeight, add_product_, gru_step, gru_step_backward, step_linear
+from nmt.model.nematus.kernels.plain.ragged import clear_tail_, dot_tokens, gather, scatter
+
+__all__ = [
+    "Attention",
+    "StepWeight",
+    "add_product_",
+    "batch_parts",
+    "clear_tail_",
+    "dot_tokens",
+    "encode",
+    "encode_backward",
+    "gather",
+    "gru_step",
+    "gru_step_backward",
+    "scatter",
+    "step_linear",
+]

@@ -1,0 +1,66 @@
+"""The encoder's recurrence: direction 0 reads from the left, direction 1 from the right.
+
+`saved`, `old` and `d_state` have a row for each token, in any one order. Here that is step by step, longest sentence
+first, so that a step's rows lie together.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from nmt.engine.kernels.layout import accumulator
+from nmt.engine.kernels.plain.matmul import repeated_product
+from nmt.model.nematus.kernels.layout import EncoderTape, Sentences
+from nmt.model.nematus.kernels.plain.gru import apply_gates, gru_step_backward
+
+
+class _Steps:
+    def __init__(self, sentences: Sentences) -> None:
+        lengths, order = sentences.lengths.long().sort(descending=True)
+        starts, step = sentences.starts[order], torch.arange(int(lengths[0]), device=order.device)[:, None]
+        live = step < lengths
+        self.rows = live.sum(1).tolist()
+        self.slots = torch.stack([2 * (starts + step), 2 * (starts + lengths - step) - 1], 2)[live].flatten()
+
+    def split(self, by_step: Tensor) -> tuple[Tensor, ...]:
+        """[N, 2 W] as [rows, 2, W] for each step."""
+        return by_step[: sum(self.rows)].unflatten(1, (2, -1)).split_with_sizes(self.rows)
+
+    def take(self, by_token: Tensor) -> Tensor:
+        width = by_token.shape[1]
+        return by_token.view(-1, width // 2).index_select(0, self.slots).view(-1, width)
+
+    def put(self, by_token: Tensor, by_step: Tensor) -> None:
+        width = by_token.shape[1] // 2
+        by_token.view(-1, width).index_copy_(0, self.slots, by_step.view(-1, width))
+
+
+def _by_direction(weights: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
+    ahead, behind = (repeated_product(weight, rows) for weight in weights)
+    return lambda x: torch.stack([ahead(x[:, 0]), behind(x[:, 1])], 1)
+
+
+def encode(tape: EncoderTape, from_input: Tensor, annotations: Tensor) -> None:
+    """From the input projections [N, 2 3H], write the annotations [N, C]."""
+    weight, saved, old, sentences, _, dim = tape
+    order, times = _Steps(sentences), _by_direction(weight.mT, len(sentences.lengths))
+    states, last = old.new_empty(sum(order.rows), 2 * dim), old.new_zeros(len(sentences.lengths), 2, dim)
+    for x, gates, state, new in zip(*map(order.split, (order.take(from_input), saved, old, states)), strict=True):
+        state.copy_(last[: len(state)])
+        apply_gates(x, times(state), state, last := new, gates)
+    order.put(annotations, states)
+
+
+def encode_backward(tape: EncoderTape, d_annotations: Tensor, d_input: Tensor, d_state: Tensor) -> None:
+    """Write the gradients [N, 2 3H] of the input projections and of the recurrent product."""
+    weight, saved, old, sentences, _, dim = tape
+    order, times = _Steps(sentences), _by_direction(weight, len(sentences.lengths))
+    d_inputs = d_input.new_empty(sum(order.rows), 6 * dim)
+    carries = order.split(order.take(d_annotations).to(accumulator(weight.dtype)))
+    by_step = list(zip(carries, *map(order.split, (saved, old, d_inputs, d_state)), strict=True))
+    for step, (carry, *others) in reversed(list(enumerate(by_step))):
+        gru_step_backward(carry, *others)
+        if step:
+            carries[step - 1][: len(carry)] += carry.add_(times(others[-1]))
+    order.put(d_input, d_inputs)

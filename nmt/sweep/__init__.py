@@ -1,1 +1,0 @@
-"""Everything around a measurement: its settings, its folder, its supervised process, and sweeps of them."""

@@ -1,0 +1,128 @@
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+
+from nmt.inference import search
+from nmt.inference.search import beam_search, negative_log_likelihoods, output_limit, padded
+from nmt.model.nematus.config import NematusConfig
+from nmt.model.nematus.model import Nematus
+
+
+def random_model(seed, vocab_size, dropout=0.0):
+    """Large weights, so that the next word depends strongly on the source and on the words before."""
+    model = Nematus(NematusConfig(dim_word=6, dim=7, dropout=dropout), 11, vocab_size).double()
+    generator = torch.Generator().manual_seed(seed)
+    for name, parameter in model.named_parameters():
+        parameter.data.normal_(std=0.1 if name.endswith("bias") else 0.9, generator=generator)
+    return model
+
+
+def random_sentences(seed, count, vocab_size=11):
+    rng = np.random.default_rng(seed)
+    return [[*rng.integers(1, vocab_size, rng.integers(0, 9)).tolist(), 0] for _ in range(count)]
+
+
+@torch.no_grad()
+def costs(model, source, targets):
+    return model(*padded(model, [source] * len(targets)), *padded(model, targets))
+
+
+def test_a_wide_beam_equals_exhaustive_search(monkeypatch):
+    monkeypatch.setattr(search, "output_limit", lambda source_length: 4 + source_length % 3)
+    missed_by_greedy = 0
+    for seed in range(8):
+        model, sources = random_model(seed, 4), random_sentences(seed, 8)
+        expected = []
+        for source in sources:
+            everything = [[*words, 0] for n in range(4 + len(source) % 3) for words in product((1, 2, 3), repeat=n)]
+            per_token = costs(model, source, everything) / torch.tensor([len(target) for target in everything])
+            expected.append(everything[per_token.argmin()])
+        assert beam_search(model, sources, beam_size=4**5) == expected
+        missed_by_greedy += sum(map(list.__ne__, beam_search(model, sources, beam_size=1), expected))
+    assert missed_by_greedy > 10, "these models are too easy to show anything"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_narrow_beam_follows_the_documented_rule(seed):
+    model, sources, beam_size = random_model(seed, 5), random_sentences(seed, 4), 3
+
+    def scored(source, targets):
+        return sorted(zip(costs(model, source, targets).tolist(), targets, strict=True))
+
+    def one_at_a_time(source):
+        live, ended = [(0, [])], []
+        for length in range(1, output_limit(len(source)) + 1):
+            endings = scored(source, [[*words, 0] for _, words in live])
+            live = scored(source, [[*words, word] for _, words in live for word in range(1, 5)])[:beam_size]
+            at_limit = length == output_limit(len(source))
+            ended += [(cost / length, words) for cost, words in endings if at_limit or cost < live[-1][0]]
+            if len(ended) >= beam_size and min(ended)[0] <= live[0][0] / length:
+                break
+        return min(ended)[1]
+
+    assert beam_search(model, sources, beam_size) == [one_at_a_time(source) for source in sources]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_beam_one_is_greedy(seed):
+    model, sources = random_model(seed, 6), random_sentences(seed, 5)
+    for source, found in zip(sources, beam_search(model, sources, 1), strict=True):
+        logits, _ = model.decoder(torch.tensor([found]), model.encode(*padded(model, [source])))
+        free = output_limit(len(source)) - 1  # eos is forced after this many
+        assert logits[0].argmax(-1).tolist()[:free] == found[:free]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("batch_bytes", [30_000, 2**30])
+def test_neighbours_and_batch_size_change_nothing(seed, batch_bytes, monkeypatch):
+    monkeypatch.setitem(search.BATCH_BYTES, "cpu", batch_bytes)
+    model, sources, targets = random_model(seed, 7), random_sentences(seed, 12), random_sentences(seed + 9, 12, 7)
+    assert beam_search(model, sources, 3) == [beam_search(model, [source], 3)[0] for source in sources]
+    alone = [costs(model, source, [target]).item() for source, target in zip(sources, targets, strict=True)]
+    assert negative_log_likelihoods(model, sources, targets) == pytest.approx(alone, abs=1e-10)
+
+
+def test_batches_stay_within_the_budget_when_the_long_sides_differ(monkeypatch):
+    monkeypatch.setitem(search.BATCH_BYTES, "cpu", 8 * 1000)
+    sizes = np.random.default_rng(0).integers(1, 700, (200, 2)) // np.arange(1, 201)[:, None] + 1
+    batches = list(search._batches(random_model(0, 4), sizes))
+    assert sorted(index for batch in batches for index in batch) == list(range(200))
+    assert all(len(batch) == 1 or len(batch) * sizes[batch].max(0).sum() <= 1000 for batch in batches)
+    assert len(batches) < 20
+
+
+def test_a_model_that_never_ends_is_stopped_at_the_limit():
+    model, sources = random_model(0, 7), random_sentences(0, 4)
+    model.decoder.output.bias.data[0] = -1e4
+    assert [len(ids) for ids in beam_search(model, sources, 2)] == [2 * len(ids) + 10 for ids in sources]
+
+
+def test_a_nan_model_gives_empty_translations():
+    model = random_model(0, 7)
+    model.decoder.output.bias.data[3] = torch.nan
+    assert beam_search(model, random_sentences(0, 2), 2) == [[0], [0]]
+
+
+def test_no_sentences():
+    model = random_model(0, 7)
+    assert beam_search(model, [], 5) == negative_log_likelihoods(model, [], []) == []
+
+
+def test_mode_and_random_state_are_left_alone():
+    model, sources = random_model(0, 7, dropout=0.5), random_sentences(0, 4)
+    random_state = torch.get_rng_state()
+    while_training = beam_search(model.train(), sources, 3)
+    assert all(module.training for module in model.modules())
+    assert beam_search(model.eval(), sources, 3) == while_training
+    assert not any(module.training for module in model.modules())
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+@pytest.mark.gpu
+def test_a_gpu_finds_what_a_cpu_finds():
+    model, sources, targets = random_model(0, 7), random_sentences(0, 30), random_sentences(1, 30, 7)
+    translations, scores = beam_search(model, sources, 5), negative_log_likelihoods(model, sources, targets)
+    assert beam_search(model.cuda(), sources, 5) == translations
+    assert negative_log_likelihoods(model, sources, targets) == pytest.approx(scores, abs=1e-9)

@@ -1,0 +1,243 @@
+"""The explicit passes, on plain operations and on Triton kernels, against autograd in fp64."""
+
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from updates import CPU, CUDA, INTERPRETED, TRITON, assert_close, full, gradients, random_batch, updater
+
+from nmt.data.batches import Batch, Words
+from nmt.engine.backends import EXPLICIT, FUSED, REFERENCE
+from nmt.engine.config import OptimConfig
+from nmt.engine.kernels.layout import Objective, OutputLayer
+from nmt.measure.device import PRECISIONS
+from nmt.model.nematus.config import NematusConfig
+from nmt.model.nematus.model import Nematus
+from nmt.model.nematus.original import state_dict_from_original
+from nmt.training.update import Updater
+
+products = import_module("nmt.engine.kernels.plain.matmul")  # the package exports a function of that name
+
+TOLERANCES = {"fp64": 1e-11, "fp32": 2e-5, "tf32": 1e-2, "fp16": 1e-2, "bf16": 6e-2}
+interpreter = pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run on the GPU instead")
+both_kernels = pytest.mark.parametrize(("backend", "device"), [(EXPLICIT, CPU), TRITON], ids=["plain", "triton"])
+on_the_cpu = pytest.mark.parametrize(
+    "backend", [EXPLICIT, pytest.param(INTERPRETED, marks=interpreter)], ids=["plain", "interpreted"]
+)
+
+
+def predict(backend, hidden, weight, bias, labels, costs, d_logits, d_bias, words, *objective):
+    backend.ops.predict(
+        hidden, labels, OutputLayer(weight, bias, d_bias, words), Objective(*objective), costs, d_logits
+    )
+
+
+def check_gradients(backend, precision, shape, vocabularies, device=CPU, sentences=None, **settings):
+    random = np.random.default_rng(0)
+    tested = updater(backend, precision, [shape], vocabularies, device, **settings)
+    tested.optimizer.loss_scale.clamp_(max=256)
+    gradients(tested, random_batch(random, shape, vocabularies))  # leaves stale values in every buffer
+    smaller = shape._replace(source_steps=shape.source_steps - 1, target_steps=shape.target_steps - 1)
+    batch = random_batch(random, smaller, vocabularies, sentences)
+    got = gradients(tested, batch)
+    expected = gradients(updater(REFERENCE, "fp64", [shape], vocabularies, device, **settings), batch)
+    assert_close(got, expected, TOLERANCES[precision])
+    padding = tested.weights.gradient.clone()
+    for view in tested.weights.named(padding).values():
+        view.zero_()
+    assert not padding.any()
+
+
+@on_the_cpu
+@pytest.mark.parametrize("precision", ["fp64", "fp32", "fp16"])
+def test_gradients_at_odd_sizes(backend, precision):
+    check_gradients(backend, precision, full(3, 7, 4), (23, 71), dim=19, dim_word=7)
+
+
+def test_gradients_in_bf16():
+    check_gradients(EXPLICIT, "bf16", full(5, 9, 7), (23, 71), dim=70, dim_word=33)
+
+
+@on_the_cpu
+def test_gradients_with_every_option_and_filler_rows(backend):
+    settings = {"tie_embeddings": True, "scale_embeddings": True, "optim": OptimConfig(label_smoothing=0.1)}
+    check_gradients(backend, "fp64", full(4, 19, 3), (9, 130), sentences=2, dim=65, dim_word=5, **settings)
+
+
+@both_kernels
+def test_dropout_gradient_is_the_slope_of_its_cost(backend, device):
+    shape, vocabularies = full(2, 3, 3), (9, 11)
+    tested = updater(backend, "fp64", [shape], vocabularies, device, dim=6, dim_word=5, dropout=0.3)
+    batch = random_batch(np.random.default_rng(0), shape, vocabularies)
+    cost = gradients(tested, batch)["cost"]
+    direction = torch.randn(len(tested.weights.master), dtype=torch.float64, generator=torch.manual_seed(0))
+    direction = direction.to(tested.device)
+    direction *= tested.weights.master != 0
+    slope = tested.weights.gradient @ direction * batch.sentences
+    tested.weights.master += 1e-8 * direction
+    assert (gradients(tested, batch)["cost"] - cost) / 1e-8 == pytest.approx(slope.item(), rel=1e-5)
+
+
+@on_the_cpu
+def test_cost_and_gradients_match_the_original_nematus(backend):
+    oracle = np.load(Path(__file__).parents[2] / "oracle" / "small.npz")
+
+    def words(side):
+        ids, lengths = oracle[f"batch0/{side}"], oracle[f"batch0/{side}_length"]
+        return Words(ids[np.arange(ids.shape[1]) < lengths[:, None]], lengths)
+
+    def tensors(prefix):
+        return state_dict_from_original({k.removeprefix(prefix): oracle[k] for k in oracle if k.startswith(prefix)})
+
+    model, shape = Nematus(NematusConfig(dim_word=12, dim=16), 37, 41).double(), full(5, 10, 10)
+    model.load_state_dict(tensors("param/"))
+    tested = Updater(model, OptimConfig(), backend, CPU, PRECISIONS["fp64"], [shape])
+    expected = tensors("grad/") | {"cost": torch.tensor(oracle["cost"].sum())}
+    expected["decoder.readout.previous.bias"] /= 3  # the mapping adds up three biases, each with this gradient
+    assert_close(gradients(tested, Batch(words("source"), words("target"), shape, 5, 0)), expected, 1e-10)
+
+
+@both_kernels
+def test_an_empty_share_has_no_cost_and_no_gradient(backend, device):
+    shape, nothing = full(2, 2, 2), Words(np.zeros(0, int), np.zeros(0, int))
+    tested = updater(backend, "fp32", [shape], (9, 11), device, dim=6, dim_word=5)
+    gradients(tested, random_batch(np.random.default_rng(0), shape, (9, 11)))
+    assert not any(value.any() for value in gradients(tested, Batch(nothing, nothing, full(2, 1, 1), 1, 0)).values())
+
+
+@interpreter
+@pytest.mark.parametrize("rows", [40, 130])
+def test_encoder_steps_in_an_h100s_tiles(monkeypatch, rows):
+    """Several tiles of rows, one of them idle, and a depth that is cut into parts."""
+    from nmt.engine.kernels.fused import card
+    from nmt.model.nematus.kernels.fused import tiles
+
+    monkeypatch.setattr(card, "current", lambda: card.Card(132, 227 * 1024, False))
+    shape, units = full(rows, 2, 1), 256
+    assert tiles.step("backward", 2, rows, units, 3 * units, torch.half).parts > 1
+    lengths = np.where(np.arange(rows) < 30, 2, 1)
+    batch = Batch(Words(np.arange(lengths.sum()) % 9, lengths), Words(0 * lengths, 0 * lengths + 1), shape, rows, 0)
+    results = []
+    for backend, precision in ((INTERPRETED, "fp16"), (EXPLICIT, "fp64")):
+        tested = updater(backend, precision, [shape], (9, 11), dim=units, dim_word=5)
+        space, encoder = tested.passes.space, tested.passes.encoder
+        with space.inbox.holding(space.pack(batch)):
+            pass
+        for buffer in (encoder.from_input, encoder.d_annotations):
+            buffer.copy_(torch.randn(buffer.shape, generator=torch.manual_seed(0)).half())
+        encoder.encode(rows, 2)
+        encoder.encode_backward(rows, 2)
+        encoder.recurrent_gradients(shape.source_tokens)
+        outputs = encoder.annotations, encoder.d_input, space.blocks["encoder_recurrent"].gradient
+        results.append({index: output.double() for index, output in enumerate(outputs)})
+    assert_close(*results, 1e-3)
+
+
+@both_kernels
+@pytest.mark.parametrize(("words", "smoothing"), [(100, 0.0), (100, 0.1), (32_800, 0.1)])
+def test_the_loss_keeps_its_precision_when_the_model_is_sure(backend, device, words, smoothing):
+    """In half precision, 1 minus a rounded probability would be noise. The widest rows take another kernel."""
+    generator, width = torch.manual_seed(0), words + -words % backend.ops.WIDTH_MULTIPLE
+    logits = torch.randn(4, width, generator=generator).half()
+    labels = torch.tensor([7, words - 1, -1, 0])
+    logits[[0, 1], labels[:2]], logits[:, words:] = 19, 0
+    wide = logits[:, :words].double().requires_grad_()
+    expected = torch.nn.functional.cross_entropy(
+        wide, labels, ignore_index=-1, label_smoothing=smoothing, reduction="none"
+    )
+    (expected.sum() * 4096 / 2).backward()
+    hidden, weight, bias = torch.eye(4, 8).half(), logits.new_zeros(width, 8), logits.new_zeros(width)
+    weight[:, :4] = logits.T
+    outputs = torch.zeros(4), torch.zeros_like(logits), torch.zeros(width)
+    arguments = [x.to(device) for x in (hidden, weight, bias, labels.int(), *outputs)]
+    predict(backend, *arguments, words, smoothing, *(torch.tensor(x, device=device) for x in (4096.0, 2)))
+    costs, d_logits, d_bias = (x.double().cpu() for x in arguments[4:])
+    assert costs.tolist() == pytest.approx(expected.tolist(), rel=TOLERANCES["fp32"], abs=1e-5)
+    assert not d_logits[2].any() and not d_logits[:, words:].any()
+    chosen = [0, 1, 3], labels[[0, 1, 3]]
+    assert d_logits[chosen].tolist() == pytest.approx(wide.grad[chosen].tolist(), rel=2e-3, abs=2e-3)
+    assert_close(
+        {"all": d_logits[:, :words], "bias": d_bias[:words]}, {"all": wide.grad, "bias": wide.grad.sum(0)}, 1e-3
+    )
+
+
+@both_kernels
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_the_loss_of_a_word_whose_probability_underflows(backend, device, smoothing):
+    logits, labels = torch.zeros(3, 64), torch.tensor([1, 2, 3])
+    logits[[0, 1], labels[:2]] = torch.tensor([-95.0, -500.0])
+    expected = torch.nn.functional.cross_entropy(logits.double(), labels, label_smoothing=smoothing, reduction="none")
+    outputs = torch.zeros(3), torch.zeros_like(logits), torch.zeros(64)
+    arguments = [x.to(device) for x in (torch.eye(3), logits.T, torch.zeros(64), labels.int(), *outputs)]
+    predict(backend, *arguments, 64, smoothing, *(torch.tensor(x, device=device) for x in (1.0, 3)))
+    assert arguments[4].tolist() == pytest.approx(expected.tolist(), rel=1e-6)
+
+
+@pytest.mark.parametrize(("key", "query"), [(30, -30), (30, -60), (-30, 60), (100, -100), (-100, 100)])
+def test_attention_with_keys_and_queries_whose_exponentials_overflow(key, query):
+    """Half of the attention's columns are shifted so far. Where the shifts cancel, their tanh is not saturated."""
+    shape, vocabularies, results = full(3, 5, 4), (9, 11), []
+    for backend, precision in ((EXPLICIT, "fp32"), (REFERENCE, "fp64")):
+        tested = updater(backend, precision, [shape], vocabularies, dim=6, dim_word=5)
+        model = tested.weights.model
+        with torch.no_grad():  # keys have no bias, so one column of the annotations is held at 1
+            model.encoder.forward_cell.input.bias[1:, 0] = torch.tensor([-50, 50])
+            model.decoder.attention.key.weight[:6, 0] = key
+            model.decoder.attention.query.bias[:6] = query
+        results.append(gradients(tested, random_batch(np.random.default_rng(0), shape, vocabularies)))
+    assert_close(*results, TOLERANCES["fp32"])
+
+
+@both_kernels
+def test_dropout_keeps_the_mean_and_differs_by_site_and_seed(backend, device):
+    def dropped(seed, site):
+        x = torch.ones(100, 64, device=device)
+        backend.ops.dropout_(x, 0.25, torch.tensor(seed, dtype=torch.int32, device=device), site)
+        return x
+
+    assert dropped(1, 0).unique().tolist() == pytest.approx([0, 4 / 3])
+    assert dropped(1, 0).mean().item() == pytest.approx(1, abs=0.03)
+    assert torch.equal(dropped(1, 0), dropped(1, 0))
+    for other in (dropped(2, 0), dropped(1, 1)):
+        assert (other == dropped(1, 0)).float().mean().item() == pytest.approx(0.625, abs=0.03)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("rows", [37, 259])
+def test_gradients_on_a_gpu(precision, rows):
+    settings = {"dim": 300, "dim_word": 100, "optim": OptimConfig(label_smoothing=0.1)}
+    check_gradients(FUSED, precision, full(rows, 71, 12), (1003, 33_001), CUDA, sentences=rows - 2, **settings)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("rows", "dim"), [(1, 64), (40, 512), (256, 512), (80, 1024), (256, 1024), (600, 500), (600, 2048)]
+)
+def test_gradients_in_each_tiling(rows, dim):
+    check_gradients(FUSED, "fp16", full(rows, 50, 9), (500, 30_000), CUDA, dim=dim, dim_word=dim // 2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bf16", "tf32", "fp32", "fp64"])
+@pytest.mark.parametrize("rows", [80, 256])
+def test_gradients_of_the_large_model_in_other_precisions(precision, rows):
+    check_gradients(FUSED, precision, full(rows, 50, 9), (500, 20_000), CUDA, dim=1024, dim_word=64)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
+def test_large_cpu_products_on_every_route(monkeypatch, capability, transposed):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(products, "_has_onednn_on_amd", torch.backends.mkldnn.is_available)
+    a, b, bias = torch.randn(700, 130, generator=torch.manual_seed(0)), torch.randn(130, 9000), torch.randn(8000)
+    a, b = (b.T[:8000], a.T) if transposed else (a, b[:, :8000])  # strided, as the passes' views are
+    for add in (None, bias[: b.shape[1]]):
+        out = torch.empty(len(a), b.shape[1])
+        EXPLICIT.ops.matmul(a, b, out, add)
+        assert_close({"out": out}, {"out": a.double() @ b.double() + (0 if add is None else add)}, 1e-6)
+    weight, bias = torch.randn(2100, 130), bias[:2100]
+    chunks = products.product_in_chunks(a[:150], weight.T, bias, 64, torch.empty(150, 2104)[:, :2100])
+    assert_close({"out": torch.cat(list(chunks))}, {"out": a[:150].double() @ weight.double().T + bias}, 1e-6)

@@ -1,0 +1,258 @@
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import stand_ins
+from stand_ins import BAD_CORPUS, CRASH, HANG, HOG, KILLED, NAN, PATIENT, REFUSED, UNSUITED, exit_code, train
+
+from nmt.cli import measuring_command
+from nmt.config import TrainConfig
+from nmt.measure.record import Record
+from nmt.reporting import plots
+from nmt.runs import folders, supervisor
+
+
+@pytest.fixture(autouse=True)
+def quickly(monkeypatch, tmp_path):
+    """Lone runs fork from the server too, and no charts are drawn."""
+    run = supervisor.Supervisor.run
+    monkeypatch.setattr(supervisor.Supervisor, "run", lambda self, preload=True: run(self, True))
+    monkeypatch.setattr(plots, "overview", lambda *_: [])
+    monkeypatch.setattr(plots, "trends", lambda *_: [])
+    monkeypatch.chdir(tmp_path)
+
+
+def sweep(*arguments):
+    return train("-m", "hydra.sweep.dir=sweep", *arguments)
+
+
+def results(folder="sweep"):
+    return {path.parent.name: Record.load(path.parent) for path in Path(folder).glob("[!.]*/result.json")}
+
+
+def eventually(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return value
+
+
+def is_running(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@contextmanager
+def started(*command):
+    process = subprocess.Popen([sys.executable, *map(str, command)], start_new_session=True, stderr=subprocess.PIPE)
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+
+
+def test_a_sweep_records_every_ending_and_goes_on():
+    endings = f"batch_size={NAN},{CRASH},{KILLED},{HOG},{UNSUITED},{REFUSED},8"
+    assert sweep(endings, "memory_limit_gb=1") == 1
+    found = {record.config["batch_size"]: record for record in results().values()}
+    statuses = {NAN: "nan", CRASH: "error", KILLED: "error", HOG: "oom", UNSUITED: "skipped", REFUSED: "error", 8: "ok"}
+    assert {size: record.status for size, record in found.items()} == statuses
+    assert "SIGKILL during warm-up" in found[KILLED].failure.message
+    assert found[HOG].failure.phase == "warm-up" and found[HOG].failure.held_bytes > 2**30
+    assert "RuntimeError: a bug" in Path(f"sweep/batch_size={CRASH}/error.log").read_text()
+    assert found[KILLED].machine["device_name"] == found[8].machine["device_name"]
+    with Path("sweep/report.csv").open() as file:
+        assert {int(row["batch_size"]): row["status"] for row in csv.DictReader(file)} == statuses
+
+    stamps = {path: path.stat().st_mtime_ns for path in Path("sweep").glob("[!.]*/result.json")}
+    assert sweep(endings, "memory_limit_gb=1") == 1
+    redone = {path.parent.name for path, stamp in stamps.items() if path.stat().st_mtime_ns != stamp}
+    assert redone == {f"batch_size={size}" for size in (CRASH, KILLED, REFUSED)}
+
+
+def test_findings_exit_zero_in_a_sweep_but_not_alone(capsys):
+    assert sweep(f"batch_size={NAN},{UNSUITED}") == 0
+    assert train(f"batch_size={NAN}") == 1
+    assert "nan: Cause of nan. Remedy." in capsys.readouterr().out
+    assert train(f"batch_size={UNSUITED}") == 2
+    assert "This needs a GPU." in capsys.readouterr().err
+    assert [folder.name.split("__", 1)[1] for folder in Path("runs").iterdir()] == [f"device=cpu__batch_size={NAN}"]
+
+
+def test_a_hung_cell_is_killed():
+    assert sweep(f"batch_size={HANG}", "timeout_seconds=1") == 1
+    (record,) = results().values()
+    assert record.status == "error" and "time limit of 1 s" in record.failure.message
+
+
+def test_only_runs_bounded_by_time_have_a_default_time_limit():
+    assert supervisor.hang_limit(TrainConfig()) == 900
+    assert supervisor.hang_limit(TrainConfig(max_seconds=3600)) == 8100
+    assert supervisor.hang_limit(TrainConfig(max_epochs=1)) is supervisor.hang_limit(TrainConfig(max_steps=9)) is None
+
+
+def test_a_sigkill_is_out_of_memory_when_the_kernel_counts_one(monkeypatch):
+    counts = iter(range(10**6))
+    monkeypatch.setattr(supervisor, "_kernel_oom_kills", lambda: next(counts))
+    assert train(f"batch_size={KILLED}", "hydra.run.dir=run") == 1
+    record = Record.load(Path("run"))
+    assert (record.status, record.failure.phase) == ("oom", "warm-up")
+
+
+def test_bad_data_that_all_cells_share_stops_the_sweep_at_once(capsys):
+    assert sweep("seed=1,2,3", f"data.max_length={BAD_CORPUS}") == 2
+    assert capsys.readouterr().err.count("The corpus is misaligned.") == 1
+    assert sweep(f"data.max_length={BAD_CORPUS},50") == 1
+    assert results()["data.max_length=50"].status == "ok"
+
+
+def test_a_cell_is_reused_only_for_equal_settings_and_files():
+    def processes(*arguments):
+        assert sweep("data.tsv=pairs.tsv", *arguments) == 0
+        return {record.steps for record in results().values()}  # a stand-in stores its process id there
+
+    Path("pairs.tsv").write_text("a\tb\n")
+    first = processes("seed=1,2")
+    assert len(first) == 2
+    assert processes("seed=2,1") == processes("seed=1") == first
+    changed = processes("seed=1,2", "optim.lr=0.1")
+    assert len(changed) == 4 and first < changed
+    Path("pairs.tsv").write_text("a\tc\n")
+    assert len(processes("seed=1,2")) == 6
+
+
+def test_hydras_own_subfolder_setting_is_kept():
+    assert sweep("seed=5,6", "hydra.sweep.subdir=${hydra.job.num}") == 0
+    assert {name: record.config["seed"] for name, record in results().items()} == {"0": 5, "1": 6}
+
+
+def test_a_run_never_overwrites_or_joins_another(capsys):
+    assert train("hydra.run.dir=run") == 0
+    before = Path("run/result.json").read_bytes()
+    assert train("hydra.run.dir=run", "seed=2") == 2
+    assert "already holds a run" in capsys.readouterr().err
+    with folders.claimed(Path("run")):
+        assert train("resume=run") == 2
+    assert "Another run is using" in capsys.readouterr().err
+    assert Path("run/result.json").read_bytes() == before
+
+
+def test_resume_starts_from_the_stored_settings_in_any_directory(tmp_path, monkeypatch):
+    Path("pairs.tsv").write_text("a\tb\n")
+    assert train("hydra.run.dir=a=b", "data.tsv=pairs.tsv", "model=large", "max_epochs=1") == 0
+    run = tmp_path / "a=b"
+    first, stored = (run / "result.json").read_bytes(), (run / "settings.json").read_bytes()
+    monkeypatch.chdir(run)
+    assert train(f"resume={run}", f"batch_size={REFUSED}") == 2
+    assert ((run / "result.json").read_bytes(), (run / "settings.json").read_bytes()) == (first, stored)
+    assert train(f"resume={run}", "max_epochs=3") == train(f"resume={run}") == 0
+    config = Record.load(run).config
+    assert (config["model"]["dim"], config["max_epochs"], config["resume"]) == (1024, 3, str(run))
+    assert config["data"]["tsv"] == str(tmp_path / "pairs.tsv")
+    assert train(f"resume={run}", f"batch_size={KILLED}") == 1
+    assert (run / "result.1.json").read_bytes() == first
+    assert json.loads((run / "result.3.json").read_bytes())["status"] == "ok"
+
+
+def test_other_ranks_write_and_print_nothing(monkeypatch, capsys):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert (train(), train(f"batch_size={NAN}", "hydra.run.dir=run")) == (0, 1)
+    assert capsys.readouterr() == ("", "") and not list(Path().iterdir())
+
+
+def test_ctrl_c_reaches_the_cell_once_and_keeps_the_finished_ones():
+    cell = Path(f"sweep/batch_size={PATIENT}")
+    with started(
+        stand_ins.__file__, "-m", "device=cpu", f"batch_size={NAN},{PATIENT},8", "hydra.sweep.dir=sweep"
+    ) as job:
+        eventually((cell / "pids").exists)
+        family = [child.pid for child in psutil.Process(job.pid).children(recursive=True)]
+        os.killpg(job.pid, signal.SIGINT)  # as a terminal does
+        assert job.wait(60) == 130
+        eventually(lambda: not any(map(is_running, family)))
+        assert b"Traceback" not in job.stderr.read()
+    assert (cell / "signals").read_text() == str(signal.SIGINT.value)
+    assert sorted(record.status for record in results().values()) == ["interrupted", "nan"]
+    assert "interrupted" in Path("sweep/report.md").read_text()
+
+
+def test_killing_the_supervisor_leaves_a_record_and_no_orphan():
+    with started(stand_ins.__file__, "device=cpu", f"batch_size={PATIENT}", "hydra.run.dir=run") as job:
+        eventually(lambda: Path("run/pids").exists() and Record.load(Path("run")).failure.phase == "warm-up")
+        job.kill()
+        eventually(lambda: not any(is_running(int(pid)) for pid in Path("run/pids").read_text().split()))
+    record = Record.load(Path("run"))
+    assert record.status == "error" and "killed during warm-up" in record.failure.message
+
+
+def test_a_sweep_through_submitit_reports(monkeypatch):
+    pytest.importorskip("submitit")
+    monkeypatch.setenv("PYTHONPATH", str(Path(stand_ins.__file__).parent), prepend=os.pathsep)
+    assert sweep(f"batch_size=8,{KILLED}", "hydra/launcher=submitit_local") == 1
+    found = {name: record.status for name, record in results().items()}
+    assert found == {"batch_size=8": "ok", f"batch_size={KILLED}": "error"}
+    assert "SIGKILL" in Path("sweep/report.html").read_text()
+
+
+def test_the_slurm_preset_submits_one_gpu_a_cell(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("submitit")
+    for name in ("sbatch", "srun"):
+        (tmp_path / name).write_text(f'#!/bin/sh\ncp "$1" {tmp_path}/submitted\nexit 1\n')
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert train("+launcher=slurm", "seed=1,2", "hydra.launcher.partition=gpu", "hydra.sweep.dir=sweep") == 1
+    script = Path("submitted").read_text()
+    assert all(f"#SBATCH --{option}" in script for option in ("gpus-per-node=1", "partition=gpu", "array=0-1"))
+    assert "2 of 2 cells did not finish" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_real_training_in_a_sweep(device):
+    tiny = "model.dim=16 model.dim_word=16 data.vocab_size=100 data.max_length=8 max_steps=8"
+    arguments = f"-m device={device} backend=reference precision=fp16_pure,fp32 hydra.sweep.dir=sweep {tiny}".split()
+    assert exit_code(measuring_command, "train", TrainConfig, "nmt.training.run:run", arguments) == 0
+    failed, healthy = (results()[f"precision={name}"] for name in ("fp16_pure", "fp32"))
+    assert (failed.status, healthy.status, healthy.device.partition(":")[0]) == ("nan", "ok", device)
+    assert failed.failure.module in Path("sweep/report.html").read_text()
+
+
+def test_a_real_tensorboard_lists_failed_cells_too():
+    assert sweep(f"batch_size={KILLED},8,auto", "seed=3") == 1
+
+    def ask(route, body=None):
+        request = urllib.request.Request(url + route, body, {"Content-Type": "text/plain"})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+            return json.load(answer)
+
+    options = ["--logdir", "sweep", "--host", "127.0.0.1", "--port", 0, "--load_fast", "false"]
+    with started("-m", "tensorboard.main", *options) as server:
+        url = next(word for line in server.stderr for word in line.decode().split() if word.startswith("http://127"))
+        eventually(lambda: len(ask("data/plugin/text/tags")) == 4)
+        request = {"experimentName": "", "sliceSize": 9, "allowedStatuses": [0, 1, 2, 3]}
+        groups = ask("data/plugin/hparams/session_groups", json.dumps(request).encode())["sessionGroups"]
+        texts = ask("data/plugin/text/tags")
+        columns = ask("data/plugin/hparams/experiment", b"{}")["hparamInfos"]
+    rows = {group["sessions"][0]["name"]: group for group in groups}
+    assert {name: row["hparams"]["status"] for name, row in rows.items()} == {
+        f"batch_size={KILLED}": "error",
+        "batch_size=8": "ok",
+        "batch_size=auto": "ok",
+    }
+    metrics = {value["name"]["tag"]: value["value"] for value in rows["batch_size=8"]["metricValues"]}
+    assert metrics["final/sentences_per_s"] == 103
+    assert {column["name"]: column["type"] for column in columns}["batch_size"] == "DATA_TYPE_FLOAT64"
+    assert {"config", "machine", "diagnosis"} <= set(texts[f"batch_size={KILLED}"]) and texts["summary"] == ["report"]
