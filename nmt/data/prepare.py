@@ -12,13 +12,14 @@ from nmt.data.pairs import ENCODING_KEY, ParallelText, read_held_out
 from nmt.data.store import write_corpus
 from nmt.data.synthetic import synthetic_corpus
 from nmt.data.text import read_lines
-from nmt.data.vocabulary import learn_tokenizers, named_tokenizer
+from nmt.data.vocabulary import joint_tokenizer, learn_tokenizers, named_tokenizer
 from nmt.files import bundled
 
 Split = tuple[tuple[Path, ...], str]  # its files and their encoding
 
 
-def prepare(config: DataConfig) -> Corpus:
+def prepare(config: DataConfig, joint: bool = False) -> Corpus:
+    """With `joint`, both languages get the same tokenizer."""
     config.validate()
     if config.is_synthetic:
         return synthetic_corpus(config.vocab_size, config.max_length)
@@ -29,7 +30,7 @@ def prepare(config: DataConfig) -> Corpus:
         if splits[split][0]:
             held_out[split], split_notes = read_held_out(*splits[split])
             notes += [f"{label}: {note}" for note in split_notes]
-    corpus = _training_corpus(config, *splits["train"])
+    corpus = _training_corpus(config, *splits["train"], joint)
     notes += corpus.notes + _vocabulary_notes(config, corpus)
     return replace(corpus, notes=notes, valid=held_out.get("valid"), test=held_out.get("test"))
 
@@ -43,11 +44,14 @@ def _locate(config: DataConfig, split: str) -> Split:
     return tuple(multi30k_file(split, language, config.path("root")) for language in languages), "utf-8"
 
 
-def _training_corpus(config: DataConfig, files: tuple[Path, ...], encoding: str) -> Corpus:
+def _training_corpus(config: DataConfig, files: tuple[Path, ...], encoding: str, joint: bool) -> Corpus:
     def write(folder: Path) -> None:
         named = {side: tokenizer for side in SIDES if (tokenizer := named_tokenizer(config, side))}
         text = ParallelText(files, encoding)
-        tokenizers = named | learn_tokenizers(config, text, [side for side in SIDES if side not in named])
+        if joint:
+            tokenizers = dict.fromkeys(SIDES, joint_tokenizer(config, text, list(named.values())))
+        else:
+            tokenizers = named | learn_tokenizers(config, text, [side for side in SIDES if side not in named])
         write_corpus(folder, text, [tokenizers[side] for side in SIDES], config.max_length)
 
     for path in files:  # refuse what is plainly no corpus before hashing all of it
@@ -59,7 +63,7 @@ def _training_corpus(config: DataConfig, files: tuple[Path, ...], encoding: str)
     inputs = {f"text {i}": path for i, path in enumerate(files)}
     inputs |= {key: file for key in config.tokenizer_keys if (file := config.path(key))}
     settings = [codecs.lookup(encoding).name, config.tokenizer_kind, config.vocab_size, config.max_length]
-    return cached_corpus(name, inputs, settings, write)
+    return cached_corpus(name, inputs, settings + ["joint"] * joint, write)
 
 
 def _origin_notes(config: DataConfig, splits: dict[str, Split]) -> list[str]:

@@ -8,6 +8,7 @@ from nmt.data.corpus import Tokenizer
 from nmt.data.pairs import ParallelText, Rows, parse
 from nmt.data.tokenizers import SentencePieceTokenizer, WhitespaceTokenizer
 from nmt.data.workers import map_chunks
+from nmt.errors import UserError
 
 SAMPLE_PAIRS, SAMPLE_CHARACTERS = 200_000, 40_000_000
 SAMPLE_WORD_CHARACTERS = 3_000_000  # in one side's distinct words; BPE training takes about 150 bytes for each
@@ -33,6 +34,22 @@ def learn_tokenizers(config: DataConfig, text: ParallelText, sides: list[str]) -
     with ThreadPoolExecutor() as pool:
         learnt = pool.map(lambda side: SentencePieceTokenizer.train(sentences[side], config.vocab_size), sides)
         return dict(zip(sides, learnt, strict=True))
+
+
+def joint_tokenizer(config: DataConfig, text: ParallelText, named: list[Tokenizer]) -> Tokenizer:
+    """The one that the settings name for either side, or else one learnt from both sides' text."""
+    if named:
+        if named[0].state() != named[-1].state():
+            raise UserError(
+                "model.share_embeddings needs one vocabulary for both languages, but the source's and the target's "
+                "differ. Name the same file for both, or set model.share_embeddings=false."
+            )
+        return named[0]
+    if config.tokenizer_kind == "whitespace":
+        counts = _count_words(text, max(MAX_COUNTED_WORDS, 2 * config.vocab_size))
+        return WhitespaceTokenizer.from_counts(counts["source"] + counts["target"], config.vocab_size)
+    sample = text.sample(SAMPLE_PAIRS, SAMPLE_CHARACTERS)
+    return SentencePieceTokenizer.train(_thinned(sample.sources) + _thinned(sample.targets), config.vocab_size)
 
 
 def _thinned(sentences: list[str]) -> list[str]:

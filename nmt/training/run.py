@@ -83,7 +83,7 @@ class _Run:
         if config.memory_limit_gb:
             limit_memory(self.device, config.memory_limit_gb)
         phase.enter("loading data")
-        corpus = prepare(config.data)
+        corpus = prepare(config.data, joint=config.model.shares_vocabulary)
         results.describe_corpus(record, corpus)
         self.team = join_team(self.device)
         record.ranks = self.team.size
