@@ -2,13 +2,14 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from nmt.errors import UserError
 from nmt.files import atomic_write
 
-SCHEMA = 1
+SCHEMA = 2
 FILE_NAME = "result.json"
 GB = 2**30  # as a card's memory is sold
 
@@ -29,6 +30,10 @@ class Failure:
     held_bytes: int | None = None
 
 
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 @dataclass
 class Record:
     """None means unknown. Only a run whose status is `ok` has rates."""
@@ -40,6 +45,8 @@ class Record:
     kind: str = "train"  # or the name of a hardware benchmark
     failure: Failure | None = None
     warnings: list[str] = field(default_factory=list)
+    disturbed: str | None = None  # a sentence saying what else was using the hardware
+    date: str | None = field(default_factory=_now)
 
     # What really ran
     device: str | None = None
@@ -81,6 +88,8 @@ class Record:
     skipped_steps: int | None = None
     first_loss: float | None = None
     last_loss: float | None = None
+    last_loss_updates: int | None = None  # how many updates `last_loss` is the mean of
+    curve: list[dict[str, float]] = field(default_factory=list)  # each validation: step, seconds, bleu, loss
     valid_bleu: float | None = None
     bleu: float | None = None
     chrf: float | None = None
@@ -91,7 +100,7 @@ class Record:
 
     def save(self, folder: Path) -> None:
         with atomic_write(folder / FILE_NAME) as file:
-            file.write(json.dumps(asdict(self), indent=1, allow_nan=False).encode())
+            file.write(json.dumps(asdict(self) | {"schema": SCHEMA}, indent=1, allow_nan=False).encode())
 
     @classmethod
     def load(cls, folder: Path) -> "Record":
@@ -100,6 +109,7 @@ class Record:
             fields = json.loads(path.read_bytes())
             if fields["schema"] > SCHEMA:
                 raise UserError(f"{path} has schema {fields['schema']}, from a newer release. Upgrade to read it.")
+            fields.setdefault("date", None)  # schema 1 has none, and today's would be wrong
             return cls(**fields | {"failure": fields["failure"] and Failure(**fields["failure"])})
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(f"{path} is not a readable result: {error}") from error
