@@ -8,7 +8,13 @@ import numpy as np
 EOS, UNKNOWN = 0, 1
 
 
+def before_eos(ids: list[int]) -> list[int]:
+    return ids[: ids.index(EOS)] if EOS in ids else ids
+
+
 class Tokenizer(Protocol):
+    banned_ids: tuple[int, ...]  # search must never emit these
+
     @property
     def vocab_size(self) -> int: ...
 

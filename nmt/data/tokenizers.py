@@ -12,7 +12,8 @@ from typing import Any, Self
 
 import sentencepiece
 
-from nmt.data.corpus import EOS, UNKNOWN, Tokenizer
+from nmt.data.corpus import EOS, UNKNOWN, Tokenizer, before_eos
+from nmt.data.marian_tokenizer import MarianTokenizer
 from nmt.data.text import one_line
 from nmt.data.workers import threads_a_worker
 from nmt.errors import UserError
@@ -25,6 +26,8 @@ NONCHARACTER = "\ufdd0"  # set aside by Unicode for internal use
 
 class WhitespaceTokenizer:
     """For text that is already split into words or subwords."""
+
+    banned_ids: tuple[int, ...] = ()
 
     def __init__(self, words: list[str]) -> None:
         self.words = words  # by id; "" where an id has no word
@@ -61,7 +64,7 @@ class WhitespaceTokenizer:
         return [[*map(self._ids.get, line.split(), repeat(UNKNOWN)), EOS] for line in lines]
 
     def decode(self, sentences: list[list[int]]) -> list[str]:
-        return [one_line(" ".join(self.pieces(_before_eos(ids)))) for ids in sentences]
+        return [one_line(" ".join(self.pieces(before_eos(ids)))) for ids in sentences]
 
     def pieces(self, ids: list[int]) -> list[str]:
         # A Nematus model may have more rows than its vocabulary has words.
@@ -73,6 +76,8 @@ class WhitespaceTokenizer:
 
 class SentencePieceTokenizer:
     """Any sentencepiece model, renumbered so that eos and unknown come first."""
+
+    banned_ids: tuple[int, ...] = ()
 
     def __init__(self, model: bytes, space_mark_as: str = SPACE_MARK) -> None:
         self.model, self.space_mark_as = model, space_mark_as
@@ -131,7 +136,7 @@ class SentencePieceTokenizer:
         return [[*map(self._our_ids.__getitem__, ids), EOS] for ids in encoded]
 
     def decode(self, sentences: list[list[int]]) -> list[str]:
-        lines = (self._processor.decode([self._model_ids[i] for i in _before_eos(ids)]) for ids in sentences)
+        lines = (self._processor.decode([self._model_ids[i] for i in before_eos(ids)]) for ids in sentences)
         # A model can spell a line break in bytes, which would misalign its output file.
         return [one_line(line).replace(self.space_mark_as, SPACE_MARK) for line in lines]
 
@@ -148,8 +153,6 @@ def from_state(state: Mapping[str, Any]) -> Tokenizer:
             return WhitespaceTokenizer(words)
         case {"kind": "sentencepiece", "model": bytes(model)}:
             return SentencePieceTokenizer(model, state.get("space_mark_as", SPACE_MARK))
+        case {"kind": "marian", "model": bytes(model), "pieces": list(pieces)}:
+            return MarianTokenizer(model, pieces)
     raise UserError(f"The stored tokenizer (kind {state.get('kind')}) is damaged or from a newer version.")
-
-
-def _before_eos(ids: list[int]) -> list[int]:
-    return ids[: ids.index(EOS)] if EOS in ids else ids
