@@ -13,7 +13,7 @@ SIZES = {
     "crossover": [10, 15, 20, 30, 50, 70, 100, 200, 300, 500, 1000, 2000, 5000, 10_000],
     "row_sparse": [40, 256],
 }
-# Seconds a cell: on the chosen device, and on a CPU that runs beside a GPU for comparison.
+# Seconds a case: on the chosen device, and on a CPU that runs beside a GPU for comparison.
 CELL_SECONDS = {"gram": (50.0, 8.0), "shapes": (1.5, 0.5), "crossover": (12.0, 4.0), "row_sparse": (8.0, 8.0)}
 MAX_SIZE = 10**9
 
@@ -22,7 +22,7 @@ MAX_SIZE = 10**9
 class BenchConfig(RunConfig):
     bench: str = "???"
     sizes: list[int] | None = None  # gram: n; shapes: n and m; crossover: k; row_sparse: batch sizes
-    cell_seconds: float | None = None  # each cell's time budget; unset: the benchmark's own
+    cell_seconds: float | None = None  # each case's time budget; unset: the benchmark's own
     rows: int = 1_000_000  # of row_sparse's matrices
     width: int = 512
     data: DataConfig = field(default_factory=DataConfig)  # whose batches give row_sparse its embedding gradients

@@ -6,28 +6,28 @@ from dataclasses import replace
 
 import torch
 
-from nmt.hardware.cell import CPU, Cell, Timing, time_calls
+from nmt.hardware.case import CPU, Case, Timing, time_calls
 from nmt.hardware.config import BenchConfig
 from nmt.hardware.operands import product_error, sides, size_in_bytes
-from nmt.hardware.products import Shape, elements, one_matmul, operands, product_cell
+from nmt.hardware.products import Shape, elements, one_matmul, operands, product_case
 
 BURST = 8192, 8192, 8192
 BURST_PRECISIONS = ("fp16", "bf16", "tf32", "fp32", "fp64")
 REST_S = 0.3
 
 
-def cells(config: BenchConfig, chosen: torch.device) -> Iterator[Cell]:
+def cases(config: BenchConfig, chosen: torch.device) -> Iterator[Case]:
     if chosen.type == "cuda":  # first, while the card is cool
         for precision in BURST_PRECISIONS:
-            yield product_cell(BURST, f"burst_{precision}", _burst, chosen, precision)
+            yield product_case(BURST, f"burst_{precision}", _burst, chosen, precision)
     shapes = [(3 * k, 4 * k, 6 * k) for k in config.chosen_sizes]
     for device, precision in sides(chosen, config.precision):
         for shape in shapes:
-            yield product_cell(shape, device.type, one_matmul, device, precision)
+            yield product_case(shape, device.type, one_matmul, device, precision)
     if chosen.type == "cuda":
         for shape in shapes:
-            cell = product_cell(shape, "cuda_with_transfers", _with_transfers, chosen, config.precision)
-            yield replace(cell, host_bytes=size_in_bytes(elements(shape), config.precision))
+            case = product_case(shape, "cuda_with_transfers", _with_transfers, chosen, config.precision)
+            yield replace(case, host_bytes=size_in_bytes(elements(shape), config.precision))
 
 
 def _with_transfers(shape: Shape, precision: str, device: torch.device, budget: float) -> Timing:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from nmt.hardware.cell import CPU, Cell, Timing, time_calls
+from nmt.hardware.case import CPU, Case, Timing, time_calls
 from nmt.hardware.config import BenchConfig
 from nmt.hardware.operands import exact, fastest_matmul, relative_error, sides, size_in_bytes
 from nmt.measure.device import PRECISIONS, select_device, select_precision
@@ -19,16 +19,16 @@ from nmt.measure.timer import mark
 ROWS_AT_A_TIME = 1024
 
 
-def cells(config: BenchConfig, chosen: torch.device) -> Iterator[Cell]:
+def cases(config: BenchConfig, chosen: torch.device) -> Iterator[Case]:
     for device, precision in sides(chosen, config.precision):
         for n in config.chosen_sizes:
-            ways: dict[int, str] = {}  # the warm cell tells the cold one which matmul is faster
+            ways: dict[int, str] = {}  # the warm case tells the cold one which matmul is faster
             measures = {
                 "warm": partial(_warm, n, precision, device, ways),
                 "cold": partial(_cold, config, n, precision, device, ways),
             }
             for state, measure in measures.items():
-                yield Cell(
+                yield Case(
                     str(n),
                     f"{device.type}_{state}",
                     device,
@@ -38,6 +38,7 @@ def cells(config: BenchConfig, chosen: torch.device) -> Iterator[Cell]:
                     host_bytes=size_in_bytes(3 * n * n, precision) if device == CPU else 0,
                     flops=2 * n**3,
                     series=device.type,
+                    runs_elsewhere=state == "cold",
                 )
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from nmt.hardware.cell import CPU
+from nmt.hardware.case import CPU
 from nmt.measure.device import PRECISIONS
 from nmt.measure.peaks import Matmul, best_seconds, matmuls
 
@@ -42,14 +42,14 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.sqrt(np.square(found - expected).sum() / (np.square(expected).sum() or 1)))
 
 
-def spread(count: int, most: int) -> np.ndarray:
+def evenly_spaced(count: int, most: int) -> np.ndarray:
     """Up to `most` evenly spaced positions, the first and the last among them."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
 def product_error(a: torch.Tensor, b: torch.Tensor) -> Callable[[torch.Tensor], float]:
     """Compares a grid of a product's entries with sums in fp64 that use neither torch nor a BLAS."""
-    rows, columns = spread(len(a), SAMPLE), spread(b.shape[1], SAMPLE)
+    rows, columns = evenly_spaced(len(a), SAMPLE), evenly_spaced(b.shape[1], SAMPLE)
     expected = np.einsum("ik,kj->ij", exact(a[rows]), exact(b[:, columns]))
     return lambda product: relative_error(exact(product[rows][:, columns]), expected)
 

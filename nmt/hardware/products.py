@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from nmt.hardware.cell import Cell, Timing, time_calls
+from nmt.hardware.case import Case, Timing, time_calls
 from nmt.hardware.operands import fastest_matmul, product_error, random_matrix, size_in_bytes
 from nmt.measure.timer import synchronize
 
@@ -18,9 +18,9 @@ def elements(shape: Shape) -> int:
     return m * k + k * n + m * n
 
 
-def product_cell(shape: Shape, name: str, method: Method, device: torch.device, precision: str) -> Cell:
+def product_case(shape: Shape, name: str, method: Method, device: torch.device, precision: str) -> Case:
     m, k, n = shape
-    return Cell(
+    return Case(
         f"{m}x{k}x{n}",
         name,
         device,

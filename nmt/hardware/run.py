@@ -1,4 +1,4 @@
-"""Runs a benchmark's cells one by one, so that none that is too large, too slow or broken costs the others."""
+"""Runs a benchmark's cases one by one, so that none that is too large, too slow or broken costs the others."""
 
 import math
 import signal
@@ -12,14 +12,16 @@ from tqdm import tqdm
 
 from nmt.errors import CannotRunHere
 from nmt.hardware import crossover, gram, shapes, sparse_add
-from nmt.hardware.cell import CPU, Cell, Timing
+from nmt.hardware.case import CPU, Case, Timing
 from nmt.hardware.config import BenchConfig
-from nmt.measure import phase
+from nmt.measure import phase, suspension
+from nmt.measure.cgroup import free_memory_bytes
 from nmt.measure.device import is_emulated, select_device, select_precision
 from nmt.measure.machine import machine_facts
-from nmt.measure.memory import limit_memory, out_of_memory, peak_memory_bytes
+from nmt.measure.memory import limit_memory, memory_status, out_of_memory, peak_memory_bytes
 from nmt.measure.peaks import peaks
 from nmt.measure.record import GB, Failure, Record, Status
+from nmt.measure.watch import Watch
 from nmt.signals import handling
 
 BENCHMARKS = {"gram": gram, "shapes": shapes, "crossover": crossover, "row_sparse": sparse_add}
@@ -28,7 +30,7 @@ TOLERANCES = {"fp64": 1e-12, "fp32": 5e-5, "tf32": 3e-3, "fp16": 3e-3, "bf16": 2
 FEWEST_CALLS = 2  # the warm-up and one that is timed
 TELLING_SHARE = 0.02  # of the budget: a shorter call may be all overhead or a stall, and rules out no larger one
 TRIVIAL_FLOPS_PER_S = 1e8  # anything manages this, so there is no need to measure its peak first
-BUSY_PERCENT = 25
+ATTEMPTS = 3
 NOISY = 1.25  # a mean this many times the fastest window
 
 
@@ -53,37 +55,36 @@ def run(config: BenchConfig, folder: Path) -> Record:
         precision=precision.name,
         emulated=is_emulated(precision.compute, device),
     )
-    # Steady competition slows every window alike, so the timings alone would not show it.
-    if (busy := psutil.cpu_percent(interval=0.1)) > BUSY_PERCENT:
-        record.warnings.append(f"Other work held {busy:.0f}% of the CPU at the start, so these times may be too long.")
     config = replace(config, precision=precision.name)  # what precision=auto chose
-    cells = list(BENCHMARKS[config.bench].cells(config, device))
+    cases = list(BENCHMARKS[config.bench].cases(config, device))
     runner = _Runner(config, device)
     try:
         with handling(signal.default_int_handler):
-            for cell in tqdm(cells, desc=config.bench, unit="cell", disable=None, leave=False):
-                phase.enter(cell.case)
-                record.measurements.append(runner.row(cell))
+            for case in tqdm(cases, desc=config.bench, unit="case", disable=None, leave=False):
+                phase.enter(case.name)
+                record.measurements.append(runner.row(case))
     except KeyboardInterrupt:
-        message = f"The run was stopped after {len(record.measurements)} of {len(cells)} cells."
+        message = f"The run was stopped after {len(record.measurements)} of {len(cases)} cases."
         record.status, record.failure = "interrupted", Failure(message, phase=phase.current())
     else:
         _conclude(record)
+    # Each case is a figure of its own, so a few bad seconds are enough.
+    record.disturbed = runner.watch.verdict(runner.watch.worst or runner.watch.overall)
     record.peak_memory_bytes = peak_memory_bytes(device)
     return record
 
 
 def _conclude(record: Record) -> None:
-    """A cell that is too large or too slow is a finding. One that is broken, or having no figure at all, is not."""
+    """A case that is too large or too slow is a finding. One that is broken, or having no figure at all, is not."""
     rows = record.measurements
     broken = [row for row in rows if row["status"] == "error"]
     if broken or not any(row["status"] == "ok" for row in rows):
         first = (broken or rows)[0]
-        message = f"{len(broken or rows)} of {len(rows)} cells gave no figure. {first['case']}: {first['message']}"
+        message = f"{len(broken or rows)} of {len(rows)} cases gave no figure. {first['case']}: {first['message']}"
         record.status, record.failure = first["status"], Failure(message, phase=first["case"])
     if noisy := [row for row in rows if row.get("best_seconds") and row["seconds"] > NOISY * row["best_seconds"]]:
         record.warnings.append(
-            f"{len(noisy)} of {len(rows)} cells were noisy, first {noisy[0]['case']}: their mean time is over "
+            f"{len(noisy)} of {len(rows)} cases were noisy, first {noisy[0]['case']}: their mean time is over "
             f"{NOISY - 1:.0%} above their fastest. Was the machine busy?"
         )
     if any(row["emulated"] and row["status"] == "ok" for row in rows):
@@ -93,69 +94,84 @@ def _conclude(record: Record) -> None:
 class _Runner:
     def __init__(self, config: BenchConfig, device: torch.device) -> None:
         self.config, self.device = config, device
-        self.flops_per_s: dict[str, float] = {}  # of each series' latest cell
+        self.flops_per_s: dict[str, float] = {}  # of each series' latest case
+        self.watch = Watch(device)
 
-    def row(self, cell: Cell) -> dict[str, Any]:
+    def row(self, case: Case) -> dict[str, Any]:
         row: dict[str, Any] = {
-            "case": cell.case,
+            "case": case.name,
             "status": "ok",
             "seconds": None,
             "seconds_ci95": None,
             "message": None,
-            "problem": cell.problem,
-            "method": cell.method,
-            "device": cell.device.type,
-            "precision": cell.precision,
+            "problem": case.problem,
+            "method": case.method,
+            "device": case.device.type,
+            "precision": case.precision,
             "emulated": False,
-            **cell.labels,
+            **case.labels,
         }
         try:
-            row["emulated"] = is_emulated(select_precision(cell.precision, cell.device).compute, cell.device)
-            timing = asdict(self._measure(cell))
+            row["emulated"] = is_emulated(select_precision(case.precision, case.device).compute, case.device)
+            timing = asdict(self._measure(case))
             row |= timing.pop("facts") | timing
-            if cell.flops:
-                row["tflops"] = cell.flops / row["seconds"] / 1e12
+            if case.flops:
+                row["tflops"] = case.flops / row["seconds"] / 1e12
         except _NoFigure as reason:
             row |= {"status": reason.status, "message": str(reason)}
         except CannotRunHere as reason:
             row |= {"status": "skipped", "message": str(reason)}
         except Exception as error:
-            failure = out_of_memory(error, cell.case, cell.device)
+            failure = out_of_memory(error, case.name, case.device)
             message = failure.message if failure else f"{type(error).__name__}: {error}"
-            row |= {"status": "oom" if failure else "error", "message": message}
+            row |= {"status": memory_status(failure) if failure else "error", "message": message}
         return row
 
-    def _measure(self, cell: Cell) -> Timing:
-        budget = self.config.budget(on_chosen_device=cell.device == self.device)
-        series = cell.series or cell.method
-        self._require_host_memory(cell.host_bytes)
-        needed = FEWEST_CALLS * (cell.flops or 0) / budget
-        if needed > TRIVIAL_FLOPS_PER_S and needed > self._expected_rate(cell, series):
+    def _measure(self, case: Case) -> Timing:
+        budget = self.config.budget(on_chosen_device=case.device == self.device)
+        series = case.series or case.method
+        self._require_host_memory(case.host_bytes)
+        needed = FEWEST_CALLS * (case.flops or 0) / budget
+        if needed > TRIVIAL_FLOPS_PER_S and needed > self._expected_rate(case, series):
             raise _NoFigure("skipped", f"Not run: it would pass the time budget, cell_seconds={budget:g}.")
-        try:
-            timing = cell.measure(budget)
-        finally:
-            if cell.device.type == "cuda":
-                torch.cuda.empty_cache()
-        if cell.flops and (best := timing.best_seconds):
-            rate = cell.flops / best
+        timing = self._time(case, budget)
+        if case.flops and (best := timing.best_seconds):
+            rate = case.flops / best
             if best > TELLING_SHARE * budget or rate > self.flops_per_s.get(series, math.inf):
                 self.flops_per_s[series] = rate
         if not math.isfinite(timing.relative_error):
-            raise _NoFigure("nan", f"The result is not finite in {cell.precision}.")
-        if timing.relative_error > TOLERANCES[cell.precision]:
+            raise _NoFigure("nan", f"The result is not finite in {case.precision}.")
+        if timing.relative_error > TOLERANCES[case.precision]:
             raise _NoFigure("error", f"The result is wrong: it is off the fp64 value by {timing.relative_error:.1e}.")
         return timing
 
-    def _expected_rate(self, cell: Cell, series: str) -> float:
-        """Decides whether a cell is run, and is never reported."""
-        if known := self.flops_per_s.get(series) or cell.top_flops_per_s:
+    def _time(self, case: Case, budget: float) -> Timing:
+        """Under the watch, and again if the process was suspended meanwhile."""
+        for _ in range(ATTEMPTS):
+            suspensions = suspension.count()
+            self.watch.start()
+            try:
+                timing = case.measure(budget)
+            finally:
+                if case.device.type == "cuda":
+                    torch.cuda.empty_cache()
+            if case.runs_elsewhere:
+                self.watch.skip()
+            else:
+                self.watch.stop()
+            if suspension.count() == suspensions:
+                return timing
+        raise _NoFigure("error", f"The process was suspended in each of {ATTEMPTS} attempts to time it.")
+
+    def _expected_rate(self, case: Case, series: str) -> float:
+        """Decides whether a case is run, and is never reported."""
+        if known := self.flops_per_s.get(series) or case.top_flops_per_s:
             return known
-        return 1e12 * peaks(cell.device, select_precision(cell.precision, cell.device)).tflops
+        return 1e12 * peaks(case.device, select_precision(case.precision, case.device)).tflops
 
     def _require_host_memory(self, needed: int) -> None:
         """Asked beforehand, because a process that runs out of host memory is killed rather than told."""
-        free = psutil.virtual_memory().available
+        free = free_memory_bytes()
         if self.device == CPU and self.config.memory_limit_gb:
             free = min(free, int(self.config.memory_limit_gb * GB) - psutil.Process().memory_info().rss)
         if needed > max(free, 0):

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from nmt.errors import CannotRunHere
-from nmt.hardware.cell import Cell, Timing, time_calls
+from nmt.hardware.case import Case, Timing, time_calls
 from nmt.hardware.config import BenchConfig
 from nmt.hardware.operands import product_error, sides, size_in_bytes
-from nmt.hardware.products import Shape, elements, one_matmul, operands, product_cell
+from nmt.hardware.products import Shape, elements, one_matmul, operands, product_case
 
 BATCH = 128
 TOP_SCALAR_FLOPS_PER_S = 5e9  # each addition waits for the last: one in two cycles at 5 GHz
@@ -21,7 +21,7 @@ CACHES_ROTATED = 3
 GRAPH_CALLS = 4, 2000  # the fewest and the most
 
 
-def cells(config: BenchConfig, chosen: torch.device) -> Iterator[Cell]:
+def cases(config: BenchConfig, chosen: torch.device) -> Iterator[Case]:
     sizes = config.chosen_sizes
     shapes = sorted(((n, m, BATCH) for n, m in product(sizes, sizes)), key=lambda shape: shape[0] * shape[1])
     methods = {
@@ -30,8 +30,8 @@ def cells(config: BenchConfig, chosen: torch.device) -> Iterator[Cell]:
     }
     for device, precision in sides(chosen, config.precision):
         for (name, method), shape in product(methods[device.type].items(), shapes):
-            cell = product_cell(shape, name, method, device, precision)
-            yield replace(cell, top_flops_per_s=TOP_SCALAR_FLOPS_PER_S) if method is _loops else cell
+            case = product_case(shape, name, method, device, precision)
+            yield replace(case, top_flops_per_s=TOP_SCALAR_FLOPS_PER_S) if method is _loops else case
 
 
 def _scalar_product(w: np.ndarray, x: np.ndarray, out: np.ndarray) -> np.ndarray:

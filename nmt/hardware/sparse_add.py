@@ -12,9 +12,9 @@ import torch
 from nmt.data.corpus import Side
 from nmt.data.prepare import prepare
 from nmt.errors import CannotRunHere
-from nmt.hardware.cell import CPU, Cell, Timing, time_calls
+from nmt.hardware.case import CPU, Case, Timing, time_calls
 from nmt.hardware.config import BenchConfig
-from nmt.hardware.operands import exact, random_matrix, relative_error, size_in_bytes, spread
+from nmt.hardware.operands import evenly_spaced, exact, random_matrix, relative_error, size_in_bytes
 from nmt.hardware.row_sparse import RowSparse, add
 from nmt.measure import phase
 
@@ -36,17 +36,17 @@ class Problem:
     labels: dict[str, Any]
 
 
-def cells(config: BenchConfig, device: torch.device) -> Iterator[Cell]:
+def cases(config: BenchConfig, device: torch.device) -> Iterator[Case]:
     phase.enter("loading data")
     corpus = prepare(config.data)
     rng = np.random.default_rng(config.seed)
 
-    def cell(problem: Problem, method: str, rows: int) -> Cell:
+    def case(problem: Problem, method: str, rows: int) -> Case:
         held = size_in_bytes((problem.rows_held + rows) * config.width, config.precision)
         labels = {"mode": problem.mode, "rows": rows, "width": config.width} | problem.labels
         measure = partial(_measure, problem, method, device)
-        name = f"{rows}x{config.width}/{problem.name}"  # comparisons pair cells by name, so it holds the shape
-        return Cell(name, method, device, config.precision, measure, labels, held if device == CPU else 0)
+        name = f"{rows}x{config.width}/{problem.name}"  # comparisons pair cases by name, so it holds the shape
+        return Case(name, method, device, config.precision, measure, labels, held if device == CPU else 0)
 
     def some_rows(rows: int, percent: float) -> RowSparse:
         count = rows if percent == FULL else int(np.ceil(round(rows * percent / 100, 6)))
@@ -76,11 +76,11 @@ def cells(config: BenchConfig, device: torch.device) -> Iterator[Cell]:
     ]
     # A dense add takes as long whichever rows are zero, so one of each mode serves every problem of its size.
     for mode in ("new_output", "in_place_lhs", "in_place_rhs"):
-        yield cell(random_problem(mode, FULL, FULL, config.rows), "dense", config.rows)
+        yield case(random_problem(mode, FULL, FULL, config.rows), "dense", config.rows)
     for (mode, lhs, rhs), method in product(published, ("row_sparse", "torch_sparse")):
-        yield cell(random_problem(mode, lhs, rhs, config.rows), method, config.rows)
+        yield case(random_problem(mode, lhs, rhs, config.rows), method, config.rows)
     for mode in ("new_output", "in_place_lhs"):
-        yield cell(random_problem(mode, FULL, FULL, vocabulary, "embedding/"), "dense", vocabulary)
+        yield case(random_problem(mode, FULL, FULL, vocabulary, "embedding/"), "dense", vocabulary)
         for batch_size in config.chosen_sizes:
             batch = partial(gradient, batch_size)
             table_or_batch = batch if mode == "new_output" else partial(some_rows, vocabulary, FULL)
@@ -89,7 +89,7 @@ def cells(config: BenchConfig, device: torch.device) -> Iterator[Cell]:
             name = f"embedding/{mode}/batch {batch_size} of {corpus.name}"
             problem = Problem(name, mode, table_or_batch, batch, held, labels)
             for method in ("row_sparse", "torch_sparse"):
-                yield cell(problem, method, vocabulary)
+                yield case(problem, method, vocabulary)
 
 
 def _batch_tokens(side: Side, sentences: np.ndarray) -> torch.Tensor:
@@ -136,7 +136,7 @@ def sum_error(lhs: RowSparse, rhs: RowSparse) -> Callable[[RowSparse | torch.Ten
     in_lhs, in_rhs = np.zeros((2, lhs.shape[0]), bool)
     in_lhs[lhs_ids] = in_rhs[rhs_ids] = True
     groups = lhs_ids, rhs_ids, np.flatnonzero(in_lhs & in_rhs)
-    checked = np.unique(np.concatenate([ids[spread(len(ids), CHECKED_ROWS)] for ids in groups]))
+    checked = np.unique(np.concatenate([ids[evenly_spaced(len(ids), CHECKED_ROWS)] for ids in groups]))
     expected = np.zeros((len(checked), lhs.shape[1]))
     for side, ids, held in ((lhs, lhs_ids, in_lhs[checked]), (rhs, rhs_ids, in_rhs[checked])):
         expected[held] += exact(side.values[np.searchsorted(ids, checked[held])])

@@ -1,5 +1,6 @@
 """Peak memory, caps on it, and what an out-of-memory error says."""
 
+import math
 import re
 import resource
 import sys
@@ -8,23 +9,34 @@ from pathlib import Path
 import psutil
 import torch
 
+from nmt.measure.card import Card
 from nmt.measure.device import Precision
-from nmt.measure.record import GB, Failure
+from nmt.measure.record import GB, Failure, Status
 
+OWN_OVERHEAD_BYTES = 3 * GB  # the most that the driver, our context, graphs and NCCL hold outside torch's allocator
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 # Only torch's own GPU allocator raises a class of its own.
 _SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "CUBLAS_STATUS_ALLOC_FAILED")
+
+_limits: dict[torch.device, float] = {}  # in bytes; asking torch needs a context, which a full card may refuse
 
 
 def limit_memory(device: torch.device, gb: float) -> None:
     """Cap what torch may reserve on a GPU. On a CPU the supervising process enforces the limit."""
     if device.type == "cuda":
+        _limits[device] = gb * GB
         share = gb * GB / torch.cuda.get_device_properties(device).total_memory
         torch.cuda.set_per_process_memory_fraction(min(share, 1.0), device)
 
 
 def held_bytes(device: torch.device) -> int:
     return torch.cuda.memory_reserved(device) if device.type == "cuda" else psutil.Process().memory_info().rss
+
+
+def held_by_others(device: torch.device) -> int | None:
+    """About how much of a GPU other processes hold, if it is more than a desktop's display would."""
+    outside = (Card(device).used_bytes() or 0) - held_bytes(device)
+    return outside if outside > OWN_OVERHEAD_BYTES else None
 
 
 def peak_memory_bytes(device: torch.device) -> int:
@@ -54,4 +66,17 @@ def out_of_memory(error: BaseException, phase: str, device: torch.device) -> Fai
     held = held_bytes(device)
     asked = f"asked for {requested / GB:.2f} GB" if requested else "asked for more"
     message = f"Out of memory on {device} during {phase}: {asked} while holding {held / GB:.2f} GB."
-    return Failure(message, phase=phase, requested_bytes=requested, held_bytes=held)
+    failure = Failure(message, phase=phase, requested_bytes=requested, held_bytes=held)
+    if (others := held_by_others(device)) and held + (requested or 0) <= _allowed_bytes(device):
+        failure.message += f" Other processes held about {others / GB:.1f} GB of the card."
+        failure.remedy, failure.held_by_others_bytes = "Run it again when the card is free.", others
+    return failure
+
+
+def memory_status(failure: Failure) -> Status:
+    """`oom` is a finding about the run. A card that others have filled says nothing about it."""
+    return "error" if failure.held_by_others_bytes else "oom"
+
+
+def _allowed_bytes(device: torch.device) -> float:
+    return min(torch.cuda.get_device_properties(device).total_memory, _limits.get(device, math.inf))

@@ -28,6 +28,7 @@ class Failure:
     tensor: str | None = None
     requested_bytes: int | None = None
     held_bytes: int | None = None
+    held_by_others_bytes: int | None = None
 
 
 def _now() -> str:

@@ -1,16 +1,17 @@
-"""From the time of each update to the record's rates."""
+"""From the time of each update to the samples behind a rate."""
 
 from array import array
 from dataclasses import dataclass
 
 import numpy as np
 
-from nmt.measure import statistics
-from nmt.measure.record import Record
+from nmt.measure.statistics import MOST_GROUPS
 
 FEWEST_POOLS = 3
 MOST_WINDOWS = 2048
-NOISY_MARGIN = 0.05
+STEADY_PARTS = 4  # the fewest parts of a run whose rates are compared
+STEADY_SENTENCES = 500  # a part with fewer owes too much of its rate to their lengths
+STEADY_SECONDS = 0.2
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Work:
     own_sentences: float = 0  # this rank's
     waiting_seconds: float = 0
     exchange_seconds: float = 0
+    estimated_seconds: float = 0  # the part of `seconds` that a suspension kept from being measured
 
     def __add__(self, other: "Work") -> "Work":
         return Work(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -43,7 +45,7 @@ class Throughput:
         self.total += update
         self._open += update
         self.step_seconds.append(update.seconds)
-        if self._pools < FEWEST_POOLS:
+        if self.is_short:
             self._first_updates.append(update)
         self._pools += ends_pool
         if ends_pool and self._pools % self._pools_a_window == 0:
@@ -52,32 +54,29 @@ class Throughput:
             if len(self._windows) == MOST_WINDOWS:
                 self._windows, self._pools_a_window = _couples(self._windows), 2 * self._pools_a_window
 
+    @property
+    def is_short(self) -> bool:
+        return self._pools < FEWEST_POOLS
+
     def windows(self) -> list[Work]:
         """Whole pools, which all hold the same spread of lengths; failing that, couples of a long and a short batch."""
-        if self._pools < FEWEST_POOLS:
+        if self.is_short:
             return _couples(self._first_updates)
         return [*self._windows[:-1], self._windows[-1] + self._open]
 
-    def fill(self, record: Record) -> None:
-        total, windows = self.total, self.windows()
-        if not total.sentences:
-            record.warnings.append("Loss scaling skipped every update, so there is no rate. Run for longer.")
-            return
-        rate = statistics.rate([window.sentences for window in windows], [window.seconds for window in windows])
-        record.sentences_per_s, record.sentences_per_s_ci95 = rate.value, rate.interval
-        record.source_tokens_per_s = total.source_tokens / total.seconds
-        record.target_tokens_per_s = total.target_tokens / total.seconds
-        record.padding_share = 1 - (total.source_tokens + total.target_tokens) / total.padded_tokens
-        record.data_wait_share = total.waiting_seconds / total.seconds
-        record.step_ms = {f"p{p}": 1000 * float(np.percentile(self.step_seconds, p)) for p in (50, 90, 99)}
-        record.windows = [{"sentences": w.sentences, "seconds": w.seconds, "updates": w.updates} for w in windows]
-        if self._pools < FEWEST_POOLS:
-            record.warnings.append(
-                f"The run was short: {len(self.step_seconds)} updates, fewer than {FEWEST_POOLS} whole pools of 20 "
-                "batches, so the rate is rough. Give a larger max_seconds or max_steps."
-            )
-        elif rate.interval and (margin := rate.interval[1] / rate.value - 1) > NOISY_MARGIN:
-            record.warnings.append(f"The run was noisy (±{margin:.0%}). Run for longer, on an idle machine.")
+    def shortfall(self) -> float:
+        """How far the whole run's rate is below that of its fastest part. Zero if it is too short to tell."""
+        total, windows = self.total, self._windows
+        count = int(min(MOST_GROUPS, len(windows), total.sentences / STEADY_SENTENCES, total.seconds / STEADY_SECONDS))
+        if count < STEADY_PARTS:
+            return 0.0
+        parts = [sum(part, Work()) for part in np.array_split(np.array(windows), count)]
+
+        def gain(part: Work) -> float:  # shorter sentences raise the one rate, and longer ones the other
+            work = min(part.sentences / total.sentences, part.target_tokens / total.target_tokens)
+            return work * total.seconds / part.seconds
+
+        return 1 - 1 / max(1.0, *map(gain, parts))
 
 
 def _couples(works: list[Work]) -> list[Work]:

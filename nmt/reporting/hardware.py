@@ -34,6 +34,8 @@ def _section(record: Record, settings: str) -> Section:
     machine = record.machine
     title = f"{record.kind} in {record.precision} on {machine.get('device_name') or 'an unknown device'}"
     section = Section(f"{title}, {settings}" if settings else title)
+    if record.disturbed:
+        section.blocks.append(f"DISTURBED: these times do not describe this hardware. {record.disturbed}")
     if record.failure:
         section.blocks.append(f"{record.status}: {explain(record)}")
     if record.device != "cpu" and (
@@ -56,7 +58,7 @@ def _without_figures(record: Record) -> Table:
         if row["status"] != "ok":
             groups[row["method"], row["status"], row["message"]].append(row["problem"])
     return Table(
-        [Column("Method"), Column("Cells"), Column("The first"), Column("Status"), Column("Why")],
+        [Column("Method"), Column("Cases"), Column("The first"), Column("Status"), Column("Why")],
         [[method, len(names), names[0], status, why] for (method, status, why), names in groups.items()],
-        "Cells without a figure. None is estimated.",
+        "Cases without a figure. None is estimated.",
     )

@@ -18,7 +18,7 @@ CAVEAT = (
 
 def blocks(record: Record) -> list[Block]:
     results = Results(record)
-    cells = dict.fromkeys((row["device"], row["n"]) for row in record.measurements)
+    cases = dict.fromkeys((row["device"], row["n"]) for row in record.measurements)
     ours = Table(
         [
             Column("Device"),
@@ -37,7 +37,7 @@ def blocks(record: Record) -> list[Block]:
                 results.get(str(n), f"{device}_warm", "seconds_ci95"),
                 results.get(str(n), f"{device}_warm", "tflops"),
             ]
-            for device, n in cells
+            for device, n in cases
         ],
         "Cold is one run in a new process: starting the device, drawing A, the product and the sum. "
         "Warm is the product and the sum, repeated.",

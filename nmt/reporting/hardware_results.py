@@ -1,4 +1,4 @@
-"""What the hardware reports share: looking up a cell, and heat maps."""
+"""What the hardware reports share: looking up a case, and heat maps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ Block = str | Table | Chart
 
 
 class Results:
-    """A record's cells by problem and method. A figure that was not measured is None."""
+    """A record's cases by problem and method. A figure that was not measured is None."""
 
     def __init__(self, record: Record) -> None:
         self.rows = {(row["problem"], row["method"]): row for row in record.measurements}
@@ -25,7 +25,7 @@ class Results:
         return scale * value if isinstance(value, float) else value
 
     def shown(self, problem: str, method: str, scale: float = 1) -> float | str | None:
-        """The time or, for a cell without one, its status."""
+        """The time or, for a case without one, its status."""
         return self.get(problem, method, scale=scale) or self.get(problem, method, "status")
 
     def speed_up(self, problem: str, method: str, over: str) -> float | None:
@@ -46,7 +46,7 @@ def heat_map(
     ticks: Sequence[object],
     axes: tuple[str, str],
 ) -> None:
-    """A square grid with its first row at the bottom. Cells without a figure are grey."""
+    """A square grid with its first row at the bottom. Cases without a figure are grey."""
     grid = np.ma.masked_invalid(np.array(values, dtype=float))
     panel.set(title=title, xlabel=axes[0], ylabel=axes[1], facecolor="#e8e8e8")
     if grid.count():

@@ -68,7 +68,7 @@ def blocks(record: Record) -> list[Block]:
     if any(row["from_cache"] for row in results.measured("cuda_matmul")):
         found.append("The smallest shapes are too small to leave the GPU's cache even in turn: see from_cache.")
     rates = {f"{METHODS[method]}, GFLOP/s": partial(_gflops, partial(our_seconds, method)) for method in methods}
-    caption = f"W (n×m) times X (m×128). Grey cells have no figure.{gpu_note}"
+    caption = f"W (n×m) times X (m×128). Grey cases have no figure.{gpu_note}"
     found.append(Chart("shapes-rate", _maps(rates, sizes), caption))
     gains: dict[str, Lookup] = {}
     steps = [step for step in STEPS if set(step) <= set(methods)]

@@ -43,7 +43,7 @@ def blocks(record: Record) -> list[Block]:
 
     columns = [Column("Output"), Column("lhs %", "g"), Column("rhs %", "g"), *TIMES, Column("Published", ",.1f")]
     listed = {key: [MODES[key[0]], *key[1:], *times(row), theirs.get(key)] for key, row in grid.items()}
-    # The heat maps show all the cells with a new output, so the table keeps to their diagonal and one edge.
+    # The heat maps show all the cases with a new output, so the table keeps to their diagonal and one edge.
     chosen = [line for (mode, lhs, rhs), line in listed.items() if mode != "new_output" or lhs in (rhs, 1)]
     batches = [row for row in ours if "corpus" in row]
     found: list[Block] = [

@@ -26,7 +26,10 @@ def one_line(record: Record) -> str:
         return ": ".join(filter(None, (record.status, explain(record))))
     spec, interval = rate_format(record.sentences_per_s), record.sentences_per_s_ci95
     spread = f"95% interval {interval[0]:{spec}} to {interval[1]:{spec}}" if interval else "too short for an interval"
-    return f"{record.sentences_per_s:{spec}} sentences/s ({spread})"
+    rate = f"{record.sentences_per_s:{spec}} sentences/s ({spread})"
+    if record.disturbed:
+        return f"DISTURBED: {rate} does not describe this hardware. {record.disturbed}"
+    return rate + (_say(", {:,.0f} target tokens/s", record.target_tokens_per_s) or "")
 
 
 def summarize(record: Record) -> str:
@@ -72,6 +75,7 @@ def summarize(record: Record) -> str:
         "Time": [_say("{:.1f} s to start", record.startup_s), _say("{:,.1f} s training", record.training_s)],
         "Loss": [
             _say("{:.3f} to {:.3f} over {:,} updates", record.first_loss, record.last_loss, record.steps),
+            _say("the last is a mean of {:,}", record.last_loss_updates),
             _say("{:,} skipped by loss scaling", record.skipped_steps or None),
         ],
         "BLEU": [

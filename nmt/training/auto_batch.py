@@ -3,9 +3,9 @@
 import gc
 from collections.abc import Callable
 
-import psutil
 import torch
 
+from nmt.measure.cgroup import free_memory_bytes
 from nmt.measure.memory import held_bytes, out_of_memory, peak_memory_bytes
 from nmt.measure.record import GB
 
@@ -21,7 +21,7 @@ def largest_rows(rehearse: Callable[[int], None], device: torch.device, limit_gb
         free = torch.cuda.mem_get_info(device)[0]
         # Graphs live outside torch's allocator, so they count against the card but not against the limit.
         return _by_bisection(rehearse, device, min(limit, free - GB) * (1 - GPU_HEADROOM))
-    room = min(limit, psutil.virtual_memory().available + held_bytes(device))
+    room = min(limit, free_memory_bytes() + held_bytes(device))
     return _by_extrapolation(rehearse, device, room * (1 - CPU_HEADROOM))
 
 

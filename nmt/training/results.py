@@ -2,15 +2,21 @@
 
 import gc
 
+import numpy as np
 import torch
 
 from nmt.data.corpus import Corpus
-from nmt.measure import phase
+from nmt.measure import phase, statistics
 from nmt.measure.device import PRECISIONS, Precision
-from nmt.measure.memory import least_bytes
+from nmt.measure.memory import held_by_others, least_bytes
 from nmt.measure.peaks import peaks
-from nmt.measure.record import Failure, Record
+from nmt.measure.record import GB, Failure, Record
+from nmt.measure.throughput import FEWEST_POOLS, Throughput
+from nmt.measure.watch import MATTERS
 from nmt.training.loop import Loop
+
+NOISY_MARGIN = 0.05
+UNSTEADY_SHORTFALL = 0.15  # more than a card loses as it reaches its power cap
 
 
 def describe_corpus(record: Record, corpus: Corpus) -> None:
@@ -36,7 +42,10 @@ def describe_speed(record: Record, loop: Loop) -> None:
     """Every rank calls this."""
     stepper, config, total = loop.stepper, loop.config, loop.stepper.throughput.total
     own_rates, joules = zip(*loop.team.gather((total.own_sentences / total.seconds, stepper.joules)), strict=True)
-    stepper.throughput.fill(record)
+    describe_rates(record, stepper.throughput)
+    record.disturbed = _disturbance(loop)
+    if config.batch_size == "auto" and (held := held_by_others(loop.updater.device)):
+        record.warnings.append(f"Other processes held about {held / GB:.1f} GB of the GPU, so a larger batch may fit.")
     if config.is_short_benchmark:
         saved = "" if config.saves_checkpoints else ", which saves no checkpoint"
         record.warnings.append(
@@ -60,10 +69,47 @@ def describe_speed(record: Record, loop: Loop) -> None:
         )
 
 
+def describe_rates(record: Record, throughput: Throughput) -> None:
+    total, windows = throughput.total, throughput.windows()
+    if not total.sentences:
+        record.warnings.append("Loss scaling skipped every update, so there is no rate. Run for longer.")
+        return
+    rate = statistics.rate([window.sentences for window in windows], [window.seconds for window in windows])
+    record.sentences_per_s, record.sentences_per_s_ci95 = rate.value, rate.interval
+    record.source_tokens_per_s = total.source_tokens / total.seconds
+    record.target_tokens_per_s = total.target_tokens / total.seconds
+    record.padding_share = 1 - (total.source_tokens + total.target_tokens) / total.padded_tokens
+    record.data_wait_share = total.waiting_seconds / total.seconds
+    record.step_ms = {f"p{p}": 1000 * float(np.percentile(throughput.step_seconds, p)) for p in (50, 90, 99)}
+    record.windows = [{"sentences": w.sentences, "seconds": w.seconds, "updates": w.updates} for w in windows]
+    if throughput.is_short:
+        record.warnings.append(
+            f"The run was short: {len(throughput.step_seconds)} updates, fewer than {FEWEST_POOLS} whole pools of 20 "
+            "batches, so the rate is rough. Give a larger max_seconds or max_steps."
+        )
+    elif rate.interval and (margin := rate.interval[1] / rate.value - 1) > NOISY_MARGIN:
+        record.warnings.append(f"The run was noisy (±{margin:.0%}). Run for longer, on an idle machine.")
+
+
+def _disturbance(loop: Loop) -> str | None:
+    """What the watch saw on any rank, or else what the times themselves show."""
+    watch, throughput = loop.stepper.watch, loop.stepper.throughput
+    for rank, verdict in enumerate(loop.team.gather(watch.verdict(watch.overall))):
+        if verdict:
+            return f"Rank {rank}: {verdict}" if loop.team.size > 1 else verdict
+    if (estimated := throughput.total.estimated_seconds / throughput.total.seconds) > MATTERS:
+        return f"The run was suspended in updates that make up {estimated:.0%} of its time, which had to be estimated."
+    if (shortfall := throughput.shortfall()) > UNSTEADY_SHORTFALL:
+        return f"Something unseen slowed part of the run: its rate is {shortfall:.0%} below that of its fastest part."
+    return None
+
+
 def describe_peaks(record: Record, device: torch.device, precision: Precision) -> None:
     """Measuring them takes memory, so call this after the model is gone."""
     if device.type == "cpu" and record.config["memory_limit_gb"]:
         return  # the supervisor would count that memory against the run
+    if record.disturbed:
+        return  # a peak measured now would be too low, and cached for good
     gc.collect()
     phase.enter("measuring the hardware's peaks")
     try:

@@ -1,15 +1,19 @@
 """Queues updates ahead of the device, and reads back their times and health a stretch later."""
 
+import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from nmt.data.batches import Batch, Batches, Selection
 from nmt.engine.kernels.layout import Outcome
-from nmt.measure.energy import SHORTEST_SPAN_S, EnergyMeter
+from nmt.measure import suspension
+from nmt.measure.card import SHORTEST_ENERGY_SPAN_S
+from nmt.measure.cores import Tenant
 from nmt.measure.throughput import Throughput, Work
 from nmt.measure.timer import Mark, mark
+from nmt.measure.watch import Watch
 from nmt.training.health import Health, Report, diagnose
 from nmt.training.monitor import Monitor
 from nmt.training.update import Updater
@@ -25,6 +29,8 @@ class _Queued:
     start: Mark  # later than that only if the device had to wait for this batch
     end: Mark
     exchanges: list[tuple[Mark, Mark]]
+    was_suspended: bool  # between `previous` and `end`
+    cpu_seconds: float  # that this thread spent on queueing it
 
 
 class Stepper:
@@ -37,10 +43,11 @@ class Stepper:
         team = updater.team
         self.shares = team.size * accumulate
         self.own_shares = range(team.rank * accumulate, (team.rank + 1) * accumulate)
-        self.throughput, self.meter = Throughput(), EnergyMeter(updater.device)
+        self.throughput, self.watch = Throughput(), Watch(updater.device, team.gather(Tenant.here(updater.device)))
         self.joules, self.metered_sentences = 0.0, 0.0
-        self._since: tuple[float | None, Work] = None, Work()
+        self._since: tuple[float | None, Work, int] = None, Work(), 0  # joules, work and suspensions at the start
         self._last: Mark | None = None
+        self._suspensions = 0  # counted before the last mark
         self._stretch: list[_Queued] = []
         self._unread: deque[tuple[list[_Queued], Tensor, Mark]] = deque()
 
@@ -50,19 +57,25 @@ class Stepper:
     def queue(self, step: int, lr: float, selection: Selection) -> None:
         updater = self.updater
         if self._last is None:
-            self._since = self.meter.joules(), self.throughput.total
-            self._last = mark(updater.device)
+            self.watch.start()
+            self._since = self.watch.card.joules(), self.throughput.total, suspension.count()
+            self._last, _ = self._mark()
+        cpu_before = time.thread_time()
         shares = self.own(selection, step)
         packed = [updater.passes.pack(share) for share in shares]
         start = mark(updater.device)
         updater.update(packed, lr)
-        end = mark(updater.device)
-        self._stretch.append(_Queued(step, lr, selection, shares, self._last, start, end, updater.team.take_spans()))
+        end, was_suspended = self._mark()
+        exchanges, cpu_seconds = updater.team.take_spans(), time.thread_time() - cpu_before
+        self._stretch.append(
+            _Queued(step, lr, selection, shares, self._last, start, end, exchanges, was_suspended, cpu_seconds)
+        )
         self._last = end
 
     def end_stretch(self) -> None:
         """Send for this stretch's log and read the one before, while the device still has this one to do."""
         self._send_for_log()
+        self.watch.look()
         while len(self._unread) > (self.updater.device.type == "cuda"):
             self._read(*self._unread.popleft())
 
@@ -72,16 +85,23 @@ class Stepper:
             return
         self._send_for_log()
         self.updater.finish()
-        self._last, end = None, mark(self.updater.device)
-        if self._unread:
+        self._last, (end, was_suspended) = None, self._mark()
+        if self._unread and not was_suspended:
             self._unread[-1][0][-1].end = end
         while self._unread:
             self._read(*self._unread.popleft())
-        before, work = self._since
-        after, total = self.meter.joules(), self.throughput.total
-        if before is not None and after is not None and total.seconds - work.seconds >= SHORTEST_SPAN_S:
+        self.watch.stop()
+        before, work, suspensions = self._since
+        after, total = self.watch.card.joules(), self.throughput.total
+        is_measurable = total.seconds - work.seconds >= SHORTEST_ENERGY_SPAN_S
+        if before is not None and after is not None and is_measurable and self._suspensions == suspensions:
             self.joules += after - before
             self.metered_sentences += total.sentences - work.sentences
+
+    def _mark(self) -> tuple[Mark, bool]:
+        """Also whether the process may have been suspended since the mark before."""
+        earlier, self._suspensions = self._suspensions, suspension.count()
+        return mark(self.updater.device), suspension.count() != earlier
 
     def _send_for_log(self) -> None:
         if self._stretch:
@@ -97,6 +117,8 @@ class Stepper:
             if report.outcome == Outcome.FAILED:
                 raise diagnose(self.updater, update.shares, update.step, report)
             work, tokens = _work(update, report.outcome == Outcome.APPLIED), int(selection.target_lengths.sum())
+            if update.was_suspended:
+                work = _at_usual_pace(work, update, self.throughput.total)
             self.throughput.add(work, selection.ends_pool)
             self.health.observe(report, tokens)
             if self.monitor:
@@ -118,3 +140,10 @@ def _work(update: _Queued, applied: bool) -> Work:
         work.padded_tokens = len(source) * int(source.max() + target.max())
         work.own_sentences = sum(len(share.source.lengths) for share in update.shares)
     return work
+
+
+def _at_usual_pace(work: Work, update: _Queued, so_far: Work) -> Work:
+    """Nothing tells when a suspension began, so the update that it fell in is charged what its tokens usually take."""
+    usual = so_far.seconds * work.padded_tokens / so_far.padded_tokens if so_far.updates and work.updates else None
+    seconds = min(work.seconds, usual or update.cpu_seconds)
+    return replace(work, seconds=seconds, estimated_seconds=seconds, waiting_seconds=0, exchange_seconds=0)

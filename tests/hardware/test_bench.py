@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from nmt.errors import CannotRunHere, UserError
-from nmt.hardware import cell as timing
+from nmt.hardware import case as timing
 from nmt.hardware import run as runner
-from nmt.hardware.cell import CPU, Cell, Timing, time_calls
+from nmt.hardware.case import CPU, Case, Timing, time_calls
 from nmt.hardware.config import BenchConfig
 from nmt.hardware.gram import gram_error
 from nmt.hardware.operands import product_error
@@ -45,8 +45,8 @@ def bench(name, device="cpu", **settings):
     return runner.run(config, None)
 
 
-def run_cells(monkeypatch, *cells, **settings):
-    monkeypatch.setitem(runner.BENCHMARKS, "gram", SimpleNamespace(cells=lambda config, device: cells))
+def run_cases(monkeypatch, *cases, **settings):
+    monkeypatch.setitem(runner.BENCHMARKS, "gram", SimpleNamespace(cases=lambda config, device: cases))
     return bench("gram", **settings)
 
 
@@ -56,7 +56,7 @@ def fake(name, outcome, **fields):
             raise outcome
         return outcome() if callable(outcome) else outcome
 
-    return Cell(name, "method", CPU, "fp32", measure, **fields)
+    return Case(name, "method", CPU, "fp32", measure, **fields)
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -79,11 +79,11 @@ def test_every_benchmark_runs_checks_and_reports(briefly, name, device):
     assert "Published" in to_markdown([section], link=None)
     assert next(block for block in section.blocks if isinstance(block, Chart)).png.startswith(b"\x89PNG")
     if name == "row_sparse":
-        cells = {(row["mode"], row.get("lhs_percent"), row.get("rhs_percent")) for row in rows}
+        cases = {(row["mode"], row.get("lhs_percent"), row.get("rhs_percent")) for row in rows}
         theirs = {
             (r["mode"], float(r["lhs_percent"]), float(r["rhs_percent"])) for r in published_table("row_sparse_add")
         }
-        assert len(theirs) == 50 and theirs <= cells
+        assert len(theirs) == 50 and theirs <= cases
         one = next(row for row in rows if row["case"] == "10000x4/new_output/1%+0.01%/row_sparse")
         assert (one["lhs_rows"], one["rhs_rows"]) == (100, 1)
 
@@ -114,7 +114,7 @@ def test_a_call_is_timed_without_its_warm_up_and_within_its_budget(monkeypatch):
 
 
 def test_no_failing_cell_loses_the_others_or_keeps_a_figure(monkeypatch):
-    record = run_cells(
+    record = run_cases(
         monkeypatch,
         fake("crash", RuntimeError("broken")),
         fake("wrong", Timing(1.0, 3e-4)),
@@ -131,8 +131,8 @@ def test_no_failing_cell_loses_the_others_or_keeps_a_figure(monkeypatch):
     assert record.status == "error" and "broken" in record.failure.message
 
 
-def test_a_cell_that_would_pass_its_budget_is_not_run(monkeypatch):
-    record = run_cells(
+def test_a_case_that_would_pass_its_budget_is_not_run(monkeypatch):
+    record = run_cases(
         monkeypatch,
         fake("first", Timing(1.0, 0.0, best_seconds=1.0), flops=10**9, top_flops_per_s=1e12),
         fake("too slow", AssertionError("must not run"), flops=6 * 10**9, top_flops_per_s=1e12),
@@ -142,16 +142,32 @@ def test_a_cell_that_would_pass_its_budget_is_not_run(monkeypatch):
     assert [(row["status"], row["seconds"]) for row in record.measurements] == [("ok", 1.0), ("skipped", None)]
 
 
-@pytest.mark.parametrize(("best", "busy", "warnings"), [(0.95, 3, 0), (0.5, 3, 1), (0.95, 60, 1)])
-def test_a_noisy_cell_or_a_busy_machine_gets_a_warning(monkeypatch, best, busy, warnings):
-    monkeypatch.setattr("psutil.cpu_percent", lambda interval: busy)
-    assert len(run_cells(monkeypatch, fake("cell", Timing(1.0, 0.0, best_seconds=best))).warnings) == warnings
+@pytest.mark.parametrize(("best", "warnings"), [(0.95, 0), (0.5, 1)])
+def test_a_noisy_case_gets_a_warning(monkeypatch, best, warnings):
+    assert len(run_cases(monkeypatch, fake("case", Timing(1.0, 0.0, best_seconds=best))).warnings) == warnings
 
 
-def test_a_stall_in_a_small_cell_rules_out_no_larger_one(monkeypatch):
+def test_a_disturbed_benchmark_says_so_first(briefly, monkeypatch):
+    monkeypatch.setattr(runner.Watch, "overall", {"others took it": 0.5})
+    (section,) = sections([bench("crossover")])
+    assert "DISTURBED" in section.blocks[0] and "others took it for about 50%" in section.blocks[0]
+
+
+def test_a_suspended_case_is_timed_again(monkeypatch):
+    times = iter([60.0, 1.0])
+
+    def suspended_once():
+        if (seconds := next(times)) > 1:
+            signal.raise_signal(signal.SIGCONT)
+        return Timing(seconds, 0.0)
+
+    assert run_cases(monkeypatch, fake("case", suspended_once)).measurements[0]["seconds"] == 1
+
+
+def test_a_stall_in_a_small_case_rules_out_no_larger_one(monkeypatch):
     stalled = fake("stalled", Timing(0.01, 0.0, best_seconds=0.01), flops=1000)
     larger = fake("larger", Timing(1.0, 0.0), flops=10**10, top_flops_per_s=1e12)
-    rows = run_cells(monkeypatch, stalled, larger, cell_seconds=10).measurements
+    rows = run_cases(monkeypatch, stalled, larger, cell_seconds=10).measurements
     assert [row["status"] for row in rows] == ["ok", "ok"]
 
 
@@ -162,7 +178,7 @@ def test_a_run_with_no_figure_says_so():
 
 def test_an_interrupted_run_keeps_its_rows(monkeypatch):
     stop = fake("stop", lambda: os.kill(os.getpid(), signal.SIGTERM))
-    record = run_cells(monkeypatch, fake("fine", Timing(1.0, 0.0)), stop, fake("never", Timing(1.0, 0.0)))
+    record = run_cases(monkeypatch, fake("fine", Timing(1.0, 0.0)), stop, fake("never", Timing(1.0, 0.0)))
     assert record.status == "interrupted" and [row["problem"] for row in record.measurements] == ["fine"]
 
 

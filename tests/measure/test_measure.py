@@ -7,13 +7,14 @@ from nmt.measure.memory import out_of_memory
 from nmt.measure.record import Record
 from nmt.measure.throughput import MOST_WINDOWS, Throughput, Work
 from nmt.model.nematus.config import NematusConfig
+from nmt.training.results import describe_rates
 
 
 def measured(updates):
     throughput, record = Throughput(), Record("ok", {}, {})
     for number, work in enumerate(updates, 1):
         throughput.add(work, ends_pool=number % 20 == 0)
-    throughput.fill(record)
+    describe_rates(record, throughput)
     return record
 
 
@@ -85,3 +86,11 @@ def test_a_real_cpu_allocation_failure_is_recognised():
     assert (failure.phase, failure.requested_bytes) == ("warm-up", 2**50)
     assert failure.held_bytes > 0
     assert out_of_memory(RuntimeError("shapes differ"), "warm-up", torch.device("cpu")) is None
+
+
+@pytest.mark.parametrize(("slowed_pools", "shortfall"), [(0, 0), (5, 0.2), (18, 1 - 20 / 38)])
+def test_a_slowed_part_shows_against_the_fastest(slowed_pools, shortfall):
+    throughput = Throughput()
+    for number in range(400):
+        throughput.add(work(0.1 if number < 400 - 20 * slowed_pools else 0.2, 40), ends_pool=number % 20 == 19)
+    assert throughput.shortfall() == pytest.approx(shortfall)

@@ -1,4 +1,4 @@
-"""One cell of a benchmark, and how it is timed."""
+"""One case of a benchmark, and how it is timed."""
 
 import math
 from collections.abc import Callable
@@ -27,8 +27,8 @@ class Timing:
 
 
 @dataclass
-class Cell:
-    """Holds no tensors: `measure` allocates what it needs, once the cell is known to fit its budgets."""
+class Case:
+    """Holds no tensors: `measure` allocates what it needs, once the case is known to fit its budgets."""
 
     problem: str
     method: str
@@ -38,11 +38,12 @@ class Cell:
     labels: dict[str, Any] = field(default_factory=dict)
     host_bytes: int = 0
     flops: int | None = None
-    series: str | None = None  # cells whose rate predicts this one's time; unset: those of its method
+    series: str | None = None  # cases whose rate predicts this one's time; unset: those of its method
     top_flops_per_s: float | None = None  # what the method cannot exceed; unset: the device's matmul peak
+    runs_elsewhere: bool = False  # in another process, which must not be taken for a competitor
 
     @property
-    def case(self) -> str:
+    def name(self) -> str:
         return f"{self.problem}/{self.method}"
 
 
