@@ -1,7 +1,7 @@
 """Compile an update's kernels for a card that is not there. Prints each kernel's shared memory as JSON.
 
 Run as a program, because Triton chooses between compiling and interpreting when it is imported:
-python absent_gpu.py CARD PRECISION,ROWS,DIM ...
+python absent_gpu.py CARD '[PRECISION, ROWS, LENGTH, MODEL SETTINGS]' ...
 """
 
 import json
@@ -18,8 +18,7 @@ from nmt.engine.backends import FUSED
 from nmt.engine.config import OptimConfig
 from nmt.engine.kernels.fused import card
 from nmt.measure.device import PRECISIONS
-from nmt.model.nematus.config import NematusConfig
-from nmt.model.nematus.model import Nematus
+from nmt.model.families import model_config
 from nmt.training.update import Updater
 
 CARDS = {
@@ -27,6 +26,8 @@ CARDS = {
     "RTX3090": (86, card.Card(82, 99 * 1024, False)),
     "L4": (89, card.Card(58, 99 * 1024, False)),
     "H100": (90, card.Card(132, 227 * 1024, True)),
+    "B200": (100, card.Card(148, 227 * 1024, True)),
+    "RTX5090": (120, card.Card(170, 99 * 1024, True)),
 }
 
 
@@ -54,18 +55,19 @@ def pretend(name):
     return kernels
 
 
-def weightless_updater(precision, shape, dim, dim_word, words=30_000, **model):
+def weightless_updater(precision, shape, config, words=30_000):
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     with torch.device("meta"):
-        model = Nematus(NematusConfig(dim_word=dim_word, dim=dim, **model), words, words)
+        model = config.build(words, words)
     backend = replace(FUSED, graphs=False)
     return Updater(model, OptimConfig(), backend, torch.device("meta"), PRECISIONS[precision], [shape])
 
 
 if __name__ == "__main__":
     kernels = pretend(sys.argv[1])
-    for setting in sys.argv[2:]:
-        precision, rows, dim = setting.split(",")
-        shape = Shape(int(rows), 2, 2, 2 * int(rows), 2 * int(rows))
-        weightless_updater(precision, shape, int(dim), int(dim) // 2, dropout=0.1).warm_up()
+    for precision, rows, length, model in map(json.loads, sys.argv[2:]):
+        shape = Shape(rows, length, length, rows * length, rows * length)
+        updater = weightless_updater(precision, shape, model_config(model | {"dropout": 0.1}))
+        for batch in updater.passes.rehearsals():
+            updater.update([updater.passes.pack(batch)], 0.1)
     print(json.dumps([[kernel.name, kernel.metadata.shared] for kernel in kernels.values()]))

@@ -50,6 +50,7 @@ class Block(NamedTuple):
 
     value: Tensor  # in the compute type, unless it is only ever looked up
     gradient: Tensor  # in the master type, times the loss scale
+    master: Tensor
 
 
 class Weights:
@@ -103,6 +104,13 @@ class Weights:
         for group, copy in self.copies.items():
             copy.copy_(self.master[self.groups[group]])
 
+    def within_block(self, first: str, last: str) -> slice:
+        """Where the parameters from `first` to `last` lie in their flattened block."""
+        blocks = (names for blocks in self.layout.groups.values() for names in blocks.values())
+        origin = self._places[next(names for names in blocks if first in names)[0]][0]
+        end, shape = self._places[last]
+        return slice(self._places[first][0] - origin, end + math.prod(shape) - origin)
+
     def blocks(self) -> dict[str, Block]:
         """The views that the kernels use. From now on, the copies and the touched rows are kept."""
         blocks: dict[str, Block] = {}
@@ -114,7 +122,7 @@ class Weights:
                 (start, shape), (last, last_shape) = self._places[names[0]], self._places[names[-1]]
                 own = slice(start - span.start, last - span.start + math.prod(last_shape))
                 view = (-1,) if self._is_vector(names[0]) else (-1, shape[-1])
-                blocks[block] = Block(values[own].view(view), gradient[own].view(view))
+                blocks[block] = Block(*(flat[own].view(view) for flat in (values, gradient, self.master[span])))
         for name in self.layout.looked_up:
             self.touched[name] = self.master.new_ones(len(blocks[name].value), dtype=torch.int32)
         return blocks

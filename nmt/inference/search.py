@@ -1,6 +1,6 @@
 """Beam search and scoring on the plain model. B sentences, K hypotheses each, V target pieces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 
@@ -22,14 +22,14 @@ def output_limit(source_length: int) -> int:
     return 2 * source_length + 10
 
 
-def beam_search(model: Model, sources: list[Ids], beam_size: int) -> list[Ids]:
-    """For each source, the translation found with the highest log-probability per token."""
+def beam_search(model: Model, sources: list[Ids], beam_size: int, banned: Sequence[int] = ()) -> list[Ids]:
+    """For each source, the translation found with the highest log-probability per token. None holds a banned id."""
     logits = 2 * beam_size * model.target_vocab_size
     sizes = [logits + model.search_values(len(ids), output_limit(len(ids)), beam_size) for ids in sources]
     translations: list[Ids] = [[] for _ in sources]
     with evaluating(model):
         for batch in _batches(model, np.array(sizes).reshape(-1, 1)):
-            for index, ids in zip(batch, _search(model, [sources[i] for i in batch], beam_size), strict=True):
+            for index, ids in zip(batch, _search(model, [sources[i] for i in batch], beam_size, banned), strict=True):
                 translations[index] = ids[: ids.index(EOS) + 1]
     return translations
 
@@ -86,7 +86,7 @@ def _log_probabilities(logits: Tensor) -> Tensor:
     return logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
 
 
-def _search(model: Model, sources: list[Ids], beam_size: int) -> list[Ids]:
+def _search(model: Model, sources: list[Ids], beam_size: int, banned: Sequence[int] = ()) -> list[Ids]:
     """One batch, with one host synchronisation a step. The translations come back padded with EOS.
 
     A hypothesis ends where its eos outscores the worst continuation kept, so the beam itself stays full.
@@ -109,7 +109,8 @@ def _search(model: Model, sources: list[Ids], beam_size: int) -> list[Ids]:
         candidates = _log_probabilities(logits).view(live, beams, vocab_size)
         candidates += scores[..., None]
         endings = candidates[..., EOS].clone()
-        candidates[..., EOS].fill_(-torch.inf)
+        for word in (EOS, *banned):
+            candidates[..., word].fill_(-torch.inf)
         scores, chosen = candidates.flatten(1).topk(min(beam_size, beams * vocab_size))
 
         at_limit = limit == length

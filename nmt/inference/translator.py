@@ -12,6 +12,7 @@ from typing import Self
 import torch
 
 from nmt.data.corpus import EOS, Tokenizer
+from nmt.data.marian_tokenizer import LANGUAGE_TOKEN
 from nmt.data.text import tidy
 from nmt.errors import UserError
 from nmt.inference.config import MAX_BEAM_SIZE, InferenceConfig
@@ -41,7 +42,7 @@ class Translator:
 
     @classmethod
     def load(cls, checkpoint: str | Path, device: str | None = None, precision: str = "fp32") -> Self:
-        """Open a run's folder (its best checkpoint, else its last), a .pt file or an original Nematus .npz file."""
+        """Open a run's folder (its best checkpoint, else its last), a .pt file, or another toolkit's model."""
         InferenceConfig(str(checkpoint), device, precision).validate()
         chosen_device = select_device(device)
         path = Path(checkpoint).expanduser()
@@ -61,13 +62,13 @@ class Translator:
         """One translation for each line, in order. A line with no visible text gives an empty one."""
         if not 1 <= beam_size <= MAX_BEAM_SIZE:
             raise UserError(f"beam_size must be from 1 to {MAX_BEAM_SIZE}, not {beam_size}.")
-        lines = _tidied(lines)
+        lines, banned = _tidied(lines), self.target_tokenizer.banned_ids
         parts = [self._parts(line, ids) for line, ids in zip(lines, self.source_tokenizer.encode(lines), strict=True)]
         if split := sum(len(each) > 1 for each in parts):
             message = "Note: %d line(s) had more than %d tokens and were translated in parts."
             logging.getLogger("nmt").warning(message, split, self.max_tokens)
         with _explaining_out_of_memory():
-            found = beam_search(self.model, [ids for each in parts for ids in each], beam_size)
+            found = beam_search(self.model, [ids for each in parts for ids in each], beam_size, banned)
         texts = iter(self.target_tokenizer.decode(found))
         return [" ".join(islice(texts, len(each))).strip() for each in parts]
 
@@ -87,10 +88,12 @@ class Translator:
         """Nothing for an empty line. A long one is cut into sentences, and a sentence still too long into runs."""
         if len(ids) <= self.max_tokens:
             return [ids] if line else []
-        parts = []
+        parts, language = [], []
+        if token := LANGUAGE_TOKEN.match(line):  # a multilingual model needs it in front of every part
+            language, line = self.source_tokenizer.encode([token[0]])[0][:-1], line[token.end() :]
         for *tokens, _ in self.source_tokenizer.encode([text for text in _tidied(SENTENCE_END.split(line)) if text]):
             run = self.max_tokens if len(tokens) < self.max_tokens else RUN_TOKENS - 1
-            parts += [[*tokens[start : start + run], EOS] for start in range(0, len(tokens), run)]
+            parts += [[*language, *tokens[start : start + run], EOS] for start in range(0, len(tokens), run)]
         return parts
 
 

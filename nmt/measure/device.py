@@ -45,7 +45,7 @@ def select_device(name: str | None) -> torch.device:
 
 
 def select_precision(name: str, device: torch.device) -> Precision:
-    """Set torch's process-wide switches so that the name is true: TF32 is on for tf32 alone."""
+    """Set torch's process-wide switches so that the name is true: TF32 is on for tf32 alone, and sums are wide."""
     if name == "auto":
         name = "fp16" if device.type == "cuda" else "fp32"
     if name == "tf32" and device.type == "cpu":
@@ -53,6 +53,9 @@ def select_precision(name: str, device: torch.device) -> Precision:
     if name in ("tf32", "bf16") and device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
         raise CannotRunHere(f"precision={name} needs a GPU of compute capability 8.0 or later.")
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = name == "tf32"
+    # Otherwise cuBLAS may add up the parts of a long product in half precision.
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     return PRECISIONS[name]
 
 

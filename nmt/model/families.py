@@ -7,9 +7,10 @@ from typing import Any
 from nmt.errors import UserError
 from nmt.model.family import ModelConfig
 from nmt.model.nematus.config import NematusConfig
+from nmt.model.transformer.config import TransformerConfig
 
 DEFAULT_FAMILY = NematusConfig
-FAMILIES: dict[str, type[ModelConfig]] = {family.family: family for family in (NematusConfig,)}
+FAMILIES: dict[str, type[ModelConfig]] = {family.family: family for family in (NematusConfig, TransformerConfig)}
 
 
 def keys_of(family: type[ModelConfig]) -> list[str]:

@@ -3,20 +3,26 @@
 import numpy as np
 import pytest
 import torch
-from updates import CPU, CUDA, TRITON, assert_close, full, lively_model, random_batch, updater
+from updates import CPU, CUDA, TRITON, assert_close, both_kernels, full, lively_model, random_batch, updater
 
 from nmt.engine.backends import EXPLICIT, FUSED, REFERENCE
 from nmt.engine.config import OptimConfig
 from nmt.engine.kernels.layout import GROWTH_INTERVAL, Control, Outcome
 from nmt.engine.optimizer import learning_rate
 from nmt.model.nematus.config import NematusConfig
+from nmt.model.transformer.config import TransformerConfig
 from nmt.training.health import Report, diagnose
 
-SHAPE, WORDS, SIZES = full(2, 2, 2), (9, 11), {"dim": 5, "dim_word": 3}
+SHAPE, WORDS, MODEL = full(2, 2, 2), (9, 11), NematusConfig(dim=5, dim_word=3)
+TRANSFORMER = TransformerConfig(dim=6, heads=1, encoder_layers=1, decoder_layers=1, dropout=0)
 every_backend = pytest.mark.parametrize(
     ("backend", "device"), [(REFERENCE, CPU), (EXPLICIT, CPU), TRITON], ids=["reference", "explicit", "triton"]
 )
-both_kernels = pytest.mark.parametrize(("backend", "device"), [(EXPLICIT, CPU), TRITON], ids=["plain", "triton"])
+both_families = pytest.mark.parametrize(
+    "config",
+    [NematusConfig(dim=70, dim_word=33), TransformerConfig(dim=70, encoder_layers=2, decoder_layers=2, dropout=0)],
+    ids=lambda config: config.family,
+)
 
 
 def update(tested, batch, lr=0.01):
@@ -34,9 +40,9 @@ def weights_of(tested):
 @every_backend
 def test_updates_equal_torchs_clipping_and_adamw(backend, device):
     config, random = OptimConfig(weight_decay=0.1, clip_norm=0.5, beta1=0.8), np.random.default_rng(0)
-    tested = updater(backend, "fp64", [SHAPE], WORDS, device, config, **SIZES)
+    tested = updater(backend, "fp64", [SHAPE], WORDS, MODEL, device, config)
     tested.warm_up()
-    model = lively_model(NematusConfig(**SIZES), WORDS)
+    model = lively_model(MODEL, WORDS)
     adamw = torch.optim.AdamW(model.parameters(), betas=(0.8, 0.999), weight_decay=0.1)
     for lr in (0.01, 0.03, 0.02):
         batch = random_batch(random, SHAPE, WORDS)
@@ -53,7 +59,7 @@ def test_updates_equal_torchs_clipping_and_adamw(backend, device):
 
 @both_kernels
 def test_loss_scale_halves_on_overflow_grows_when_clean_and_has_a_floor(backend, device):
-    tested = updater(backend, "fp16", [SHAPE], WORDS, device, **SIZES)
+    tested = updater(backend, "fp16", [SHAPE], WORDS, MODEL, device)
     optimizer, control, master = tested.optimizer, tested.optimizer.control, tested.weights.master
     tested.weights.gradient.fill_(1)
 
@@ -79,9 +85,10 @@ def test_loss_scale_halves_on_overflow_grows_when_clean_and_has_a_floor(backend,
 
 
 @both_kernels
-def test_an_overflow_leaves_nothing_behind_for_the_next_batch(backend, device):
+@pytest.mark.parametrize("config", [MODEL, TRANSFORMER], ids=lambda config: config.family)
+def test_an_overflow_leaves_nothing_behind_for_the_next_batch(backend, device, config):
     shape, random = full(3, 4, 3), np.random.default_rng(1)
-    tested, control = (updater(backend, "fp16", [shape], WORDS, device, **SIZES) for _ in range(2))
+    tested, control = (updater(backend, "fp16", [shape], WORDS, config, device) for _ in range(2))
     tested.optimizer.loss_scale.fill_(2.0**24)
     assert update(tested, random_batch(random, shape, WORDS)).outcome == Outcome.SKIPPED
     batch = random_batch(random, full(3, 2, 2), WORDS, sentences=2)
@@ -93,7 +100,7 @@ def test_an_overflow_leaves_nothing_behind_for_the_next_batch(backend, device):
 @every_backend
 @pytest.mark.parametrize("phase", ["forward", "backward"])
 def test_diagnosis_names_where_a_nan_began(backend, device, phase):
-    tested = updater(backend, "fp16", [SHAPE], WORDS, device, **SIZES)
+    tested = updater(backend, "fp16", [SHAPE], WORDS, MODEL, device)
     decoder = tested.weights.model.decoder
     with torch.no_grad():  # every weight stays finite in fp16
         if phase == "forward":
@@ -122,8 +129,21 @@ def test_diagnosis_names_where_a_nan_began(backend, device, phase):
     assert ("collapsed" in failure.message) == (phase == "backward")
 
 
+@every_backend
+@pytest.mark.parametrize("module", ["encoder.layers.0.feed_forward.input", "decoder.layers.0.cross_attention.memory"])
+def test_diagnosis_names_the_transformers_layer_that_overflowed(backend, device, module):
+    tested = updater(backend, "fp16", [SHAPE], WORDS, TRANSFORMER, device)
+    with torch.no_grad():
+        tested.weights.model.get_submodule(module).bias.fill_(6.5e4)
+        tested.weights.model.get_submodule(module).weight.mul_(5e3)
+    tested.weights.refresh_copies()
+    batch = random_batch(np.random.default_rng(0), SHAPE, WORDS)
+    failure = diagnose(tested, [batch], 1, update(tested, batch)).failure
+    assert (failure.phase, failure.module) == ("forward", module)
+
+
 def test_weights_that_the_optimiser_broke_are_not_blamed_on_the_loss_scale():
-    tested = updater(EXPLICIT, "fp16", [SHAPE], WORDS, **SIZES)
+    tested = updater(EXPLICIT, "fp16", [SHAPE], WORDS, MODEL)
     tested.optimizer.loss_scale.fill_(64)
     batch = random_batch(np.random.default_rng(0), SHAPE, WORDS)
     update(tested, batch, lr=1e39)
@@ -135,7 +155,7 @@ def test_weights_that_the_optimiser_broke_are_not_blamed_on_the_loss_scale():
 @pytest.mark.parametrize(("seconds", "met"), [(1e9, 3), (0, 1)])
 def test_a_cpus_warm_up_meets_every_shape_if_it_can_afford_to(seconds, met):
     shapes, seen = [full(2, length, length) for length in (3, 2, 1)], set()
-    tested = updater(EXPLICIT, "fp32", shapes, WORDS, **SIZES)
+    tested = updater(EXPLICIT, "fp32", shapes, WORDS, MODEL)
     before, pack = tested.weights.master.clone(), tested.passes.pack
     tested.passes.pack = lambda batch: seen.add(batch.shape) or pack(batch)
     tested.warm_up(seconds)
@@ -154,11 +174,12 @@ def test_learning_rate_schedules():
 @pytest.mark.parametrize(
     ("rows", "precision", "tolerance"), [(5, "fp64", 1e-9), (260, "fp64", 1e-9), (40, "fp16", 0.03)]
 )
-def test_graph_replay_equals_plain_updates_over_many_shapes(rows, precision, tolerance):
-    random, words, sizes = np.random.default_rng(0), (301, 503), {"dim": 70, "dim_word": 33}
+@both_families
+def test_graph_replay_equals_plain_updates_over_many_shapes(config, rows, precision, tolerance):
+    random, words = np.random.default_rng(0), (301, 503)
     shapes = [full(rows, length, length) for length in range(20, 0, -1)]
     fused, plain = (
-        updater(backend, name, shapes, words, CUDA, OptimConfig(eps=1e-4), **sizes)
+        updater(backend, name, shapes, words, config, CUDA, OptimConfig(eps=1e-4))
         for backend, name in ((FUSED, precision), (REFERENCE, "fp64"))
     )
     fused.optimizer.loss_scale.clamp_(max=1024)
@@ -177,8 +198,9 @@ def test_graph_replay_equals_plain_updates_over_many_shapes(rows, precision, tol
 
 
 @pytest.mark.gpu
-def test_an_update_never_waits_for_the_gpu():
-    tested = updater(FUSED, "fp16", [SHAPE], WORDS, CUDA, **SIZES)
+@both_families
+def test_an_update_never_waits_for_the_gpu(config):
+    tested = updater(FUSED, "fp16", [SHAPE], WORDS, config, CUDA)
     tested.warm_up()
     batch = random_batch(np.random.default_rng(0), SHAPE, WORDS)
     torch.cuda._sleep(2 * 10**9)  # about a second of queued work

@@ -1,3 +1,5 @@
+from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -6,13 +8,28 @@ import torch
 
 from nmt.inference import search
 from nmt.inference.search import beam_search, negative_log_likelihoods, output_limit, padded
-from nmt.model.nematus.config import NematusConfig
-from nmt.model.nematus.model import Nematus
+from nmt.model.families import FAMILIES
 
 
-def random_model(seed, vocab_size, dropout=0.0):
+@pytest.fixture(params=["nematus", "transformer"])
+def random_model(request):
+    sizes = {
+        "nematus": {"dim_word": 6, "dim": 7},
+        "transformer": {
+            "dim": 8,
+            "heads": 2,
+            "encoder_layers": 1,
+            "decoder_layers": 2,
+            "tie_embeddings": False,
+            "scale_embeddings": False,
+        },
+    }
+    return partial(lively, FAMILIES[request.param](**sizes[request.param]))
+
+
+def lively(config, seed, vocab_size, dropout=0.0):
     """Large weights, so that the next word depends strongly on the source and on the words before."""
-    model = Nematus(NematusConfig(dim_word=6, dim=7, dropout=dropout), 11, vocab_size).double()
+    model = replace(config, dropout=dropout).build(11, vocab_size).double()
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in model.named_parameters():
         parameter.data.normal_(std=0.1 if name.endswith("bias") else 0.9, generator=generator)
@@ -29,7 +46,7 @@ def costs(model, source, targets):
     return model(*padded(model, [source] * len(targets)), *padded(model, targets))
 
 
-def test_a_wide_beam_equals_exhaustive_search(monkeypatch):
+def test_a_wide_beam_equals_exhaustive_search(random_model, monkeypatch):
     monkeypatch.setattr(search, "output_limit", lambda source_length: 4 + source_length % 3)
     missed_by_greedy = 0
     for seed in range(8):
@@ -45,7 +62,7 @@ def test_a_wide_beam_equals_exhaustive_search(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_narrow_beam_follows_the_documented_rule(seed):
+def test_a_narrow_beam_follows_the_documented_rule(random_model, seed):
     model, sources, beam_size = random_model(seed, 5), random_sentences(seed, 4), 3
 
     def scored(source, targets):
@@ -66,17 +83,17 @@ def test_a_narrow_beam_follows_the_documented_rule(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_beam_one_is_greedy(seed):
+def test_beam_one_is_greedy(random_model, seed):
     model, sources = random_model(seed, 6), random_sentences(seed, 5)
     for source, found in zip(sources, beam_search(model, sources, 1), strict=True):
-        logits, _ = model.decoder(torch.tensor([found]), model.encode(*padded(model, [source])))
+        logits = model.logits(*padded(model, [source]), torch.tensor([found]))
         free = output_limit(len(source)) - 1  # eos is forced after this many
         assert logits[0].argmax(-1).tolist()[:free] == found[:free]
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("batch_bytes", [30_000, 2**30])
-def test_neighbours_and_batch_size_change_nothing(seed, batch_bytes, monkeypatch):
+def test_neighbours_and_batch_size_change_nothing(random_model, seed, batch_bytes, monkeypatch):
     monkeypatch.setitem(search.BATCH_BYTES, "cpu", batch_bytes)
     model, sources, targets = random_model(seed, 7), random_sentences(seed, 12), random_sentences(seed + 9, 12, 7)
     assert beam_search(model, sources, 3) == [beam_search(model, [source], 3)[0] for source in sources]
@@ -84,7 +101,7 @@ def test_neighbours_and_batch_size_change_nothing(seed, batch_bytes, monkeypatch
     assert negative_log_likelihoods(model, sources, targets) == pytest.approx(alone, abs=1e-10)
 
 
-def test_batches_stay_within_the_budget_when_the_long_sides_differ(monkeypatch):
+def test_batches_stay_within_the_budget_when_the_long_sides_differ(random_model, monkeypatch):
     monkeypatch.setitem(search.BATCH_BYTES, "cpu", 8 * 1000)
     sizes = np.random.default_rng(0).integers(1, 700, (200, 2)) // np.arange(1, 201)[:, None] + 1
     batches = list(search._batches(random_model(0, 4), sizes))
@@ -93,24 +110,24 @@ def test_batches_stay_within_the_budget_when_the_long_sides_differ(monkeypatch):
     assert len(batches) < 20
 
 
-def test_a_model_that_never_ends_is_stopped_at_the_limit():
+def test_a_model_that_never_ends_is_stopped_at_the_limit(random_model):
     model, sources = random_model(0, 7), random_sentences(0, 4)
     model.decoder.output.bias.data[0] = -1e4
     assert [len(ids) for ids in beam_search(model, sources, 2)] == [2 * len(ids) + 10 for ids in sources]
 
 
-def test_a_nan_model_gives_empty_translations():
+def test_a_nan_model_gives_empty_translations(random_model):
     model = random_model(0, 7)
     model.decoder.output.bias.data[3] = torch.nan
     assert beam_search(model, random_sentences(0, 2), 2) == [[0], [0]]
 
 
-def test_no_sentences():
+def test_no_sentences(random_model):
     model = random_model(0, 7)
     assert beam_search(model, [], 5) == negative_log_likelihoods(model, [], []) == []
 
 
-def test_mode_and_random_state_are_left_alone():
+def test_mode_and_random_state_are_left_alone(random_model):
     model, sources = random_model(0, 7, dropout=0.5), random_sentences(0, 4)
     random_state = torch.get_rng_state()
     while_training = beam_search(model.train(), sources, 3)
@@ -121,7 +138,7 @@ def test_mode_and_random_state_are_left_alone():
 
 
 @pytest.mark.gpu
-def test_a_gpu_finds_what_a_cpu_finds():
+def test_a_gpu_finds_what_a_cpu_finds(random_model):
     model, sources, targets = random_model(0, 7), random_sentences(0, 30), random_sentences(1, 30, 7)
     translations, scores = beam_search(model, sources, 5), negative_log_likelihoods(model, sources, targets)
     assert beam_search(model.cuda(), sources, 5) == translations

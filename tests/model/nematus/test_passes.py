@@ -6,7 +6,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from updates import CPU, CUDA, INTERPRETED, TRITON, assert_close, full, gradients, random_batch, updater
+from updates import (
+    CPU,
+    CUDA,
+    INTERPRETED,
+    TOLERANCES,
+    assert_close,
+    both_kernels,
+    check_dropout_slope,
+    check_gradients,
+    full,
+    gradients,
+    interpreter,
+    on_the_cpu,
+    random_batch,
+    updater,
+)
 
 from nmt.data.batches import Batch, Words
 from nmt.engine.backends import EXPLICIT, FUSED, REFERENCE
@@ -20,13 +35,6 @@ from nmt.training.update import Updater
 
 products = import_module("nmt.engine.kernels.plain.matmul")  # the package exports a function of that name
 
-TOLERANCES = {"fp64": 1e-11, "fp32": 2e-5, "tf32": 1e-2, "fp16": 1e-2, "bf16": 6e-2}
-interpreter = pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run on the GPU instead")
-both_kernels = pytest.mark.parametrize(("backend", "device"), [(EXPLICIT, CPU), TRITON], ids=["plain", "triton"])
-on_the_cpu = pytest.mark.parametrize(
-    "backend", [EXPLICIT, pytest.param(INTERPRETED, marks=interpreter)], ids=["plain", "interpreted"]
-)
-
 
 def predict(backend, hidden, weight, bias, labels, costs, d_logits, d_bias, words, *objective):
     backend.ops.predict(
@@ -34,50 +42,27 @@ def predict(backend, hidden, weight, bias, labels, costs, d_logits, d_bias, word
     )
 
 
-def check_gradients(backend, precision, shape, vocabularies, device=CPU, sentences=None, **settings):
-    random = np.random.default_rng(0)
-    tested = updater(backend, precision, [shape], vocabularies, device, **settings)
-    tested.optimizer.loss_scale.clamp_(max=256)
-    gradients(tested, random_batch(random, shape, vocabularies))  # leaves stale values in every buffer
-    smaller = shape._replace(source_steps=shape.source_steps - 1, target_steps=shape.target_steps - 1)
-    batch = random_batch(random, smaller, vocabularies, sentences)
-    got = gradients(tested, batch)
-    expected = gradients(updater(REFERENCE, "fp64", [shape], vocabularies, device, **settings), batch)
-    assert_close(got, expected, TOLERANCES[precision])
-    padding = tested.weights.gradient.clone()
-    for view in tested.weights.named(padding).values():
-        view.zero_()
-    assert not padding.any()
-
-
 @on_the_cpu
 @pytest.mark.parametrize("precision", ["fp64", "fp32", "fp16"])
 def test_gradients_at_odd_sizes(backend, precision):
-    check_gradients(backend, precision, full(3, 7, 4), (23, 71), dim=19, dim_word=7)
+    check_gradients(backend, precision, full(3, 7, 4), (23, 71), NematusConfig(dim=19, dim_word=7))
 
 
 def test_gradients_in_bf16():
-    check_gradients(EXPLICIT, "bf16", full(5, 9, 7), (23, 71), dim=70, dim_word=33)
+    check_gradients(EXPLICIT, "bf16", full(5, 9, 7), (23, 71), NematusConfig(dim=70, dim_word=33))
 
 
 @on_the_cpu
 def test_gradients_with_every_option_and_filler_rows(backend):
-    settings = {"tie_embeddings": True, "scale_embeddings": True, "optim": OptimConfig(label_smoothing=0.1)}
-    check_gradients(backend, "fp64", full(4, 19, 3), (9, 130), sentences=2, dim=65, dim_word=5, **settings)
+    config = NematusConfig(dim=65, dim_word=5, tie_embeddings=True, scale_embeddings=True)
+    check_gradients(
+        backend, "fp64", full(4, 19, 3), (9, 130), config, sentences=2, optim=OptimConfig(label_smoothing=0.1)
+    )
 
 
 @both_kernels
 def test_dropout_gradient_is_the_slope_of_its_cost(backend, device):
-    shape, vocabularies = full(2, 3, 3), (9, 11)
-    tested = updater(backend, "fp64", [shape], vocabularies, device, dim=6, dim_word=5, dropout=0.3)
-    batch = random_batch(np.random.default_rng(0), shape, vocabularies)
-    cost = gradients(tested, batch)["cost"]
-    direction = torch.randn(len(tested.weights.master), dtype=torch.float64, generator=torch.manual_seed(0))
-    direction = direction.to(tested.device)
-    direction *= tested.weights.master != 0
-    slope = tested.weights.gradient @ direction * batch.sentences
-    tested.weights.master += 1e-8 * direction
-    assert (gradients(tested, batch)["cost"] - cost) / 1e-8 == pytest.approx(slope.item(), rel=1e-5)
+    check_dropout_slope(backend, device, NematusConfig(dim=6, dim_word=5, dropout=0.3))
 
 
 @on_the_cpu
@@ -102,7 +87,7 @@ def test_cost_and_gradients_match_the_original_nematus(backend):
 @both_kernels
 def test_an_empty_share_has_no_cost_and_no_gradient(backend, device):
     shape, nothing = full(2, 2, 2), Words(np.zeros(0, int), np.zeros(0, int))
-    tested = updater(backend, "fp32", [shape], (9, 11), device, dim=6, dim_word=5)
+    tested = updater(backend, "fp32", [shape], (9, 11), NematusConfig(dim=6, dim_word=5), device)
     gradients(tested, random_batch(np.random.default_rng(0), shape, (9, 11)))
     assert not any(value.any() for value in gradients(tested, Batch(nothing, nothing, full(2, 1, 1), 1, 0)).values())
 
@@ -121,7 +106,7 @@ def test_encoder_steps_in_an_h100s_tiles(monkeypatch, rows):
     batch = Batch(Words(np.arange(lengths.sum()) % 9, lengths), Words(0 * lengths, 0 * lengths + 1), shape, rows, 0)
     results = []
     for backend, precision in ((INTERPRETED, "fp16"), (EXPLICIT, "fp64")):
-        tested = updater(backend, precision, [shape], (9, 11), dim=units, dim_word=5)
+        tested = updater(backend, precision, [shape], (9, 11), NematusConfig(dim=units, dim_word=5))
         space, encoder = tested.passes.space, tested.passes.encoder
         with space.inbox.holding(space.pack(batch)):
             pass
@@ -180,7 +165,7 @@ def test_attention_with_keys_and_queries_whose_exponentials_overflow(key, query)
     """Half of the attention's columns are shifted so far. Where the shifts cancel, their tanh is not saturated."""
     shape, vocabularies, results = full(3, 5, 4), (9, 11), []
     for backend, precision in ((EXPLICIT, "fp32"), (REFERENCE, "fp64")):
-        tested = updater(backend, precision, [shape], vocabularies, dim=6, dim_word=5)
+        tested = updater(backend, precision, [shape], vocabularies, NematusConfig(dim=6, dim_word=5))
         model = tested.weights.model
         with torch.no_grad():  # keys have no bias, so one column of the annotations is held at 1
             model.encoder.forward_cell.input.bias[1:, 0] = torch.tensor([-50, 50])
@@ -208,8 +193,8 @@ def test_dropout_keeps_the_mean_and_differs_by_site_and_seed(backend, device):
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("rows", [37, 259])
 def test_gradients_on_a_gpu(precision, rows):
-    settings = {"dim": 300, "dim_word": 100, "optim": OptimConfig(label_smoothing=0.1)}
-    check_gradients(FUSED, precision, full(rows, 71, 12), (1003, 33_001), CUDA, sentences=rows - 2, **settings)
+    config, optim = NematusConfig(dim=300, dim_word=100), OptimConfig(label_smoothing=0.1)
+    check_gradients(FUSED, precision, full(rows, 71, 12), (1003, 33_001), config, CUDA, rows - 2, optim)
 
 
 @pytest.mark.gpu
@@ -217,14 +202,14 @@ def test_gradients_on_a_gpu(precision, rows):
     ("rows", "dim"), [(1, 64), (40, 512), (256, 512), (80, 1024), (256, 1024), (600, 500), (600, 2048)]
 )
 def test_gradients_in_each_tiling(rows, dim):
-    check_gradients(FUSED, "fp16", full(rows, 50, 9), (500, 30_000), CUDA, dim=dim, dim_word=dim // 2)
+    check_gradients(FUSED, "fp16", full(rows, 50, 9), (500, 30_000), NematusConfig(dim=dim, dim_word=dim // 2), CUDA)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16", "tf32", "fp32", "fp64"])
 @pytest.mark.parametrize("rows", [80, 256])
 def test_gradients_of_the_large_model_in_other_precisions(precision, rows):
-    check_gradients(FUSED, precision, full(rows, 50, 9), (500, 20_000), CUDA, dim=1024, dim_word=64)
+    check_gradients(FUSED, precision, full(rows, 50, 9), (500, 20_000), NematusConfig(dim=1024, dim_word=64), CUDA)
 
 
 @pytest.mark.parametrize("transposed", [False, True])

@@ -32,6 +32,21 @@ def zeros_for(pointer, shape):
 
 
 @triton.jit
+def rounded(x, PRECISION: tl.constexpr):
+    """To the nearest TF32, as cuBLAS does. Tensor cores would cut the bits off, which shrinks every product."""
+    if PRECISION == "tf32" and not INTERPRETED:
+        x = tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+    return x
+
+
+@triton.jit
+def dot(a, b, total, PRECISION: tl.constexpr):
+    """total + a @ b, summed in at least float32. `total` may be None."""
+    wide: tl.constexpr = tl.float64 if a.dtype == tl.float64 else tl.float32
+    return tl.dot(rounded(a, PRECISION), rounded(b, PRECISION), total, PRECISION, out_dtype=wide)
+
+
+@triton.jit
 def tanh(x, stored_at):
     """The hardware's tanh is good to 2^-11, as float16 is, so it serves when `stored_at` holds half precision."""
     if INTERPRETED:

@@ -15,7 +15,10 @@ def matmul(a: Tensor, b: Tensor, out: Tensor, add: Tensor | None = None) -> None
     if not a.is_cuda:  # under Triton's interpreter, which has no product that widens
         a, b = a.to(out.dtype), b.to(out.dtype)
     wider: dict[str, Any] = {} if out.dtype == a.dtype else {"out_dtype": out.dtype}
-    torch.mm(a, b, **wider, out=out) if add is None else torch.addmm(add, a, b, **wider, out=out)
+    if add is None:
+        (torch.bmm if a.dim() == 3 else torch.mm)(a, b, **wider, out=out)
+    else:
+        torch.addmm(add, a, b, **wider, out=out)
 
 
 @triton.jit(do_not_specialize=["rows"])

@@ -56,8 +56,12 @@ def product_in_chunks(a: Tensor, b: Tensor, bias: Tensor, rows: int, scratch: Te
 
 
 def matmul(a: Tensor, b: Tensor, out: Tensor, add: Tensor | None = None) -> None:
-    """out = a @ b + add. `add` is a bias or `out` itself. Without it, `out` may be wider in type than the operands."""
-    if out.dtype == a.dtype and not is_emulated(a.dtype, a.device) and not _prefers_onednn(len(a), b):
+    """out = a @ b + add. `add` is a bias or `out` itself. Without it, `out` may be wider in type than the operands,
+    and all three may be stacks of matrices."""
+    if a.dim() == 3:
+        for matrices in zip(a, b, out, strict=True):
+            matmul(*matrices)
+    elif out.dtype == a.dtype and not is_emulated(a.dtype, a.device) and not _prefers_onednn(len(a), b):
         torch.mm(a, b, out=out) if add is None else torch.addmm(add, a, b, out=out)
     elif add is None:
         out[None].copy_(product(a, b)[None])  # with two axes, torch would transpose on one thread

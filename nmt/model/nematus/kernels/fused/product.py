@@ -1,14 +1,21 @@
 """The small matrix product at the heart of every recurrent step."""
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from nmt.engine.kernels.fused.common import await_previous_kernel, zeros_for
+from nmt.engine.kernels.fused.common import await_previous_kernel, dot_precision, rounded, zeros_for
 from nmt.engine.kernels.fused.matmul import matmul
 from nmt.engine.kernels.layout import accumulator
 from nmt.model.nematus.kernels.fused import tiles
 from nmt.model.nematus.kernels.fused.rows import DECODING, Reading, block_tile, find_slots, live_tiles
+
+
+@triton.jit
+def round_kernel(X, OUT, size, BLOCK: tl.constexpr):
+    i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(OUT + i, rounded(tl.load(X + i, i < size), "tf32"), i < size)
 
 
 class StepWeight:
@@ -20,6 +27,9 @@ class StepWeight:
         self.tile = tile = tiles.step(kind, self.directions, batch_rows, self.width, self.depth, matrix.dtype)
         if tile and tile.transposes:
             matrix = matrix.contiguous() if matrix.stride(1) == 1 else matrix.mT.contiguous().mT
+        if tile and dot_precision(matrix.dtype) == "tf32":  # once, rather than in every step
+            exact, matrix = matrix, torch.empty_like(matrix)
+            round_kernel[(triton.cdiv(matrix.numel(), 2048),)](exact, matrix, matrix.numel(), 2048)
         self.matrix, self.product = matrix, None
         if kind == "forward" and tile and not tile.holds_gates:  # it is added to this, which the gates clear again
             self.product = matrix.new_zeros(self.directions, batch_rows, self.width, dtype=accumulator(matrix.dtype))
@@ -36,7 +46,7 @@ def step_product(
     left, right = rows + k[None, :], columns + k[:, None] * depth_stride
     reset, update, candidate = zero, zero, zero
     for block in range(first // BK, last // BK):
-        x, at = tl.load(left + block * BK, live, 0.0), right + block * (BK * depth_stride)
+        x, at = rounded(tl.load(left + block * BK, live, 0.0), PRECISION), right + block * (BK * depth_stride)
         reset = tl.dot(x, tl.load(at), reset, PRECISION, out_dtype=zero.dtype)
         if GATES == 3:
             update = tl.dot(x, tl.load(at + gate_stride), update, PRECISION, out_dtype=zero.dtype)

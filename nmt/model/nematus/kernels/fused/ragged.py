@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nmt.engine.kernels.fused.common import dot_precision, load, zeros_for
+from nmt.engine.kernels.fused.common import dot, dot_precision, load, zeros_for
 from nmt.model.nematus.kernels.layout import Sentences
 
 
@@ -34,7 +34,7 @@ def ragged_kernel(
             wide = k.to(tl.int64)
             x = tl.load(left + wide[None, :] * left_strides[2], (m < rows) & (k[None, :] < depth), 0.0)
             y = tl.load(right + wide[:, None] * right_strides[1], (k[:, None] < depth) & (n < columns), 0.0)
-            total = tl.dot(x, y, total, PRECISION, out_dtype=total.dtype)
+            total = dot(x, y, total, PRECISION)
         if AVERAGE:
             total /= tl.maximum(length, 1)
         out, inside = OUT + out_index * out_strides[0] + m * out_strides[1] + n, (m < rows) & (n < columns)

@@ -1,0 +1,26 @@
+# @package _global_
+# A tiny Transformer on Multi30k, in seconds on a GPU. The settings were chosen on the validation set.
+defaults:
+  - override /data: multi30k
+  - override /model: transformer-tiny
+
+precision: auto
+batch_size: 256
+max_epochs: 60
+data:
+  vocab_size: 8000
+model:
+  dropout: 0.3
+  share_embeddings: true
+optim:
+  lr: 7e-3
+  beta2: 0.98
+  weight_decay: 0.1
+  label_smoothing: 0.1
+  warmup_steps: 600
+  decay: linear
+validation:
+  every_steps: 500
+  target_bleu: 38
+checkpoint:
+  save: true

@@ -1,0 +1,49 @@
+"""Tile sizes, chosen by rule from the problem and the card. The rules are fitted to searches on an H100."""
+
+from typing import Any, NamedTuple
+
+import torch
+import triton
+
+from nmt.engine.kernels.fused import card
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    warps: int
+    depth: int = 0
+    stages: int = 1
+    registers: int | None = None  # a cap for each thread, so that one more block fits a multiprocessor
+
+    def options(self) -> dict[str, Any]:
+        sizes = {"BM": self.rows, "BN": self.columns, "num_warps": self.warps, "num_stages": self.stages}
+        return sizes | {"maxnreg": self.registers} | card.early()
+
+
+def join(width: int) -> Tile:
+    columns = triton.next_power_of_2(width)
+    return Tile(max(2048 // columns, 1), columns, min(max(columns // 512, 4), 16))
+
+
+def join_backward(tokens: int, width: int) -> tuple[Tile, int]:
+    """With the number of blocks."""
+    columns = triton.next_power_of_2(width)
+    tile = Tile(max(1024 // columns, 1), columns, min(max(columns // 256, 4), 16))
+    return tile, min(triton.cdiv(tokens, 2 * tile.rows), card.current().multiprocessors * 20 // tile.warps)
+
+
+def expand_backward(depth: int, width: int, dtype: torch.dtype) -> Tile:
+    """With no depth, the product is left to cuBLAS."""
+    columns = min(width & -width, 128)
+    if dtype.itemsize > 2 or depth > 1024:
+        return Tile(32, columns, 4)
+    return Tile(128, columns, 8, depth=64, stages=3, registers=128)
+
+
+def attention(head_width: int, dtype: torch.dtype, backward: bool = False) -> Tile:
+    """Tokens, and the columns of a head that one block takes. A wider head is shared between blocks."""
+    columns = max(triton.next_power_of_2(head_width), 16)
+    if dtype.itemsize == 2:
+        return Tile(64, min(columns, 128), 4)
+    return Tile(32, min(columns, 256 // dtype.itemsize), 4)

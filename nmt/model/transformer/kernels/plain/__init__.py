@@ -1,0 +1,18 @@
+"""A layer's operations in plain PyTorch: what each kernel must compute."""
+
+from nmt.model.transformer.kernels.plain.attention import attend, attend_backward, tile_tokens
+from nmt.model.transformer.kernels.plain.expansion import expand, expand_backward
+from nmt.model.transformer.kernels.plain.joint import join, join_backward
+
+SUM_COPIES = 1
+
+__all__ = [
+    "SUM_COPIES",
+    "attend",
+    "attend_backward",
+    "expand",
+    "expand_backward",
+    "join",
+    "join_backward",
+    "tile_tokens",
+]

@@ -1,0 +1,115 @@
+"""The Transformer's input and its three kinds of block. B sentences, S source and T target positions, D = dim."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from nmt.model.layers import Linear, StackedLinear
+from nmt.model.transformer.config import TransformerConfig
+
+NORM_EPSILON = 1e-5
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu, "swish": F.silu}
+
+
+@lru_cache(maxsize=16)
+def sinusoids(positions: int, dim: int, device: torch.device, dtype: torch.dtype, rounded: bool) -> Tensor:
+    """[positions, D]: sines fill the first half of the width, and cosines the second."""
+    steps = torch.arange(0, dim, 2, dtype=torch.float64)
+    angles = torch.arange(positions, dtype=torch.float64)[:, None] / 10000 ** (steps / dim)
+    table = torch.cat([angles.sin(), angles.cos()], 1)[:, :dim]
+    return (table.float() if rounded else table).to(device, dtype)
+
+
+class Embedding(nn.Module):
+    def __init__(self, vocab_size: int, config: TransformerConfig) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(vocab_size, config.dim))
+        self.config, self.dropout = config, nn.Dropout(config.dropout)
+
+    def forward(self, ids: Tensor, first_position: int = 0, start: Tensor | None = None) -> Tensor:
+        """[B, T] ids to [B, T, D]. `start` [D] goes before them, as the embedding of no word."""
+        words = F.embedding(ids, self.weight)
+        if start is not None:
+            words = torch.cat([start.expand(len(ids), 1, -1), words], 1)
+        end = first_position + words.shape[1]
+        positions = 1 << end.bit_length()  # few sizes, so that they stay in the cache
+        table = sinusoids(positions, self.config.dim, words.device, words.dtype, self.config.round_positions)
+        return self.dropout(words * self.config.embedding_scale + table[first_position:end])
+
+
+class Block(nn.Module):
+    """A function of the residual stream, with its norm before it or after the sum."""
+
+    function: Any  # each kind of block defines this method, with the context that it needs
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.norm, self.dropout = nn.LayerNorm(config.dim, NORM_EPSILON), nn.Dropout(config.dropout)
+
+    def forward(self, x: Tensor, *context: Any) -> Tensor:
+        if self.config.norm == "pre":
+            return x + self.dropout(self.function(self.norm(x), *context))
+        return self.norm(x + self.dropout(self.function(x, *context)))
+
+    def by_head(self, x: Tensor) -> Tensor:
+        """[B, T, D] to [B, heads, T, D / heads]."""
+        return x.unflatten(2, (-1, self.config.head_width)).transpose(1, 2)
+
+    def attend(self, queries: Tensor, keys_and_values: Tensor, visible: Tensor | None, causal: bool = False) -> Tensor:
+        keys, values = map(self.by_head, keys_and_values.chunk(2, 2))
+        mixed = F.scaled_dot_product_attention(self.by_head(queries), keys, values, visible, is_causal=causal)
+        return mixed.transpose(1, 2).flatten(2)
+
+
+class SelfAttention(Block):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__(config)
+        self.input = StackedLinear(3, config.dim, config.dim)  # queries, keys and values
+        self.output = Linear(config.dim, config.dim)
+
+    def function(self, x: Tensor, visible: Tensor | None, cache: Tensor | None = None) -> Tensor:
+        """The encoder sees the `visible` words. The decoder sees those before, which in a search are in its cache."""
+        queries, keys_and_values = self.input(x).tensor_split([self.config.dim], 2)
+        if cache is None:
+            return self.output(self.attend(queries, keys_and_values, visible, causal=visible is None))
+        cache[:, -1:] = keys_and_values  # [B, T, 2D], whose last position is this word's
+        return self.output(self.attend(queries, cache, None))
+
+
+class Memory(NamedTuple):
+    """What one decoder layer attends to."""
+
+    keys_and_values: Tensor  # [B, S, 2D]
+    visible: Tensor  # [B, 1, 1, S], false at padding
+
+
+class CrossAttention(Block):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__(config)
+        self.input, self.output = Linear(config.dim, config.dim), Linear(config.dim, config.dim)
+        self.memory = StackedLinear(2, config.dim, config.dim)  # keys and values, from the encoder's output
+
+    def function(self, x: Tensor, memory: Memory) -> Tensor:
+        """In a search, a sentence's hypotheses share its memory, as if they were its positions."""
+        queries = self.input(x).reshape(len(memory.visible), -1, self.config.dim)
+        return self.output(self.attend(queries, *memory)).view_as(x)
+
+    def weights(self, queries: Tensor, memory: Memory) -> Tensor:
+        """[B, T, S], the mean over the heads."""
+        keys = self.by_head(memory.keys_and_values[..., : self.config.dim])
+        scores = self.by_head(queries) @ keys.mT / self.config.head_width**0.5
+        return scores.masked_fill(~memory.visible, -torch.inf).softmax(-1).mean(1)
+
+
+class FeedForward(Block):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__(config)
+        self.input, self.output = Linear(config.dim, config.hidden), Linear(config.hidden, config.dim)
+
+    def function(self, x: Tensor) -> Tensor:
+        return self.output(ACTIVATIONS[self.config.activation](self.input(x)))

@@ -1,0 +1,130 @@
+"""The explicit passes, on plain operations and on Triton kernels, against autograd in fp64."""
+
+import numpy as np
+import pytest
+import torch
+from updates import (
+    CPU,
+    CUDA,
+    TOLERANCES,
+    both_kernels,
+    check_dropout_slope,
+    check_gradients,
+    full,
+    gradients,
+    on_the_cpu,
+    random_batch,
+    updater,
+)
+
+from nmt.data.batches import Batch, Words
+from nmt.engine.backends import EXPLICIT, FUSED
+from nmt.engine.config import OptimConfig
+from nmt.model.transformer.config import TransformerConfig
+from nmt.model.transformer.kernels import load_kernels
+from nmt.model.transformer.kernels.layout import Dropout, Joint
+from nmt.model.transformer.passes.packing import Packer, token_counts
+
+SMOOTHED = OptimConfig(label_smoothing=0.1)
+
+
+def config(**settings):
+    sizes = {"dim": 10, "dim_feedforward": 13, "heads": 2, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0}
+    return TransformerConfig(**sizes | settings)
+
+
+@on_the_cpu
+@pytest.mark.parametrize(
+    ("precision", "shape", "settings"),
+    [
+        ("fp16", full(5, 9, 7), {"decoder_layers": 2}),
+        ("fp32", full(4, 21, 6), {"norm": "post", "activation": "swish", "share_embeddings": True}),
+        ("fp64", full(2, 40, 35), {"dim": 35, "heads": 1, "activation": "gelu", "tie_embeddings": False}),
+    ],
+    ids=["short sentences", "post-norm", "long sentences and a wide head"],
+)
+def test_gradients_at_odd_sizes(backend, precision, shape, settings):
+    check_gradients(backend, precision, shape, (23, 23), config(**settings), optim=SMOOTHED)
+
+
+@pytest.mark.parametrize("norm", ["pre", "post"])
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("shared", [False, True])
+def test_gradients_with_every_option_and_filler_rows(norm, tied, shared):
+    settings = {"norm": norm, "tie_embeddings": tied, "share_embeddings": shared, "scale_embeddings": tied}
+    deeper = config(encoder_layers=3, decoder_layers=2, **settings)
+    check_gradients(EXPLICIT, "fp64", full(9, 19, 11), (31, 31), deeper, sentences=7, optim=SMOOTHED)
+
+
+def test_gradients_in_bf16():
+    check_gradients(EXPLICIT, "bf16", full(9, 9, 7), (23, 71), config(dim=70, activation="gelu"))
+
+
+@both_kernels
+def test_dropout_gradient_is_the_slope_of_its_cost(backend, device):
+    check_dropout_slope(backend, device, config(dropout=0.3, heads=1))
+
+
+@both_kernels
+def test_dropout_keeps_the_mean_and_differs_by_site_and_seed(backend, device):
+    def dropped(seed, site):
+        x, dropout = torch.ones(100, 64, device=device), Dropout(0.25, torch.tensor(seed, device=device).int(), site)
+        load_kernels(backend.kernels).join(Joint(x, torch.empty_like(x), None, dropout, 64, False), None, None)
+        return x
+
+    assert dropped(1, 0).unique().tolist() == pytest.approx([0, 4 / 3])
+    assert dropped(1, 0).mean().item() == pytest.approx(1, abs=0.03)
+    assert torch.equal(dropped(1, 0), dropped(1, 0))
+    for other in (dropped(2, 0), dropped(1, 1), dropped(1, 0).roll(1, 0), dropped(1, 0).roll(1, 1)):
+        assert (other == dropped(1, 0)).float().mean().item() == pytest.approx(0.625, abs=0.03)
+
+
+@both_kernels
+def test_an_empty_share_has_no_cost_and_no_gradient(backend, device):
+    shape, nothing = full(2, 2, 2), Words(np.zeros(0, int), np.zeros(0, int))
+    tested = updater(backend, "fp32", [shape], (9, 11), config(heads=1), device)
+    gradients(tested, random_batch(np.random.default_rng(0), shape, (9, 11)))
+    assert not any(value.any() for value in gradients(tested, Batch(nothing, nothing, full(2, 1, 1), 1, 0)).values())
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tiles_cover_every_token_once_and_rehearsals_every_size(seed):
+    random = np.random.default_rng(seed)
+    rows, longest = int(random.integers(1, 300)), int(random.choice([3, 16, 17, 40]))
+    setup = updater(EXPLICIT, "fp32", [full(rows, longest, longest)], (9, 9), config(), CPU).passes.space.setup
+    packer = Packer(setup, tile=16)
+    rehearsed = [packer.pack(batch) for batch in packer.rehearsals()]
+    batch = random_batch(random, full(rows, *random.integers(1, longest + 1, 2).tolist()), (9, 9))
+    packed = packer.pack(batch)
+    assert packed.source in {each.source for each in rehearsed} and packed.target in {each.target for each in rehearsed}
+    with packer.inbox.holding(packed.buffer):
+        held = []
+        for side, size in zip(packer.inbox.on_device[-2:], packed[:2], strict=True):
+            starts = side.sentences.tile_starts[: side.sentences.tiles[0] + 1].tolist()
+            assert starts[0] == 0 and starts[-1] == size.tokens and set(np.diff(starts)) <= set(range(17))
+            held.append([set(tile.tolist()) for tile in side.sentences.of_token[: size.tokens].tensor_split(starts)])
+    if packed.source.short:
+        assert [tile - {-1} for tile in held[0]] == [tile - {-1} for tile in held[1]]
+        assert sum(len(tile - {-1}) for tile in held[0]) == rows
+
+
+def test_usual_batches_are_rounded_up_by_little_and_sizes_are_few():
+    for tokens in (4096, 13_824, 25_000, 60_000):
+        counts = np.array(token_counts([tokens - 40, tokens]))
+        usual = counts[counts > 0.65 * tokens]
+        assert len(counts) < 64 and (np.diff(usual) <= 64 + 0.017 * usual[1:]).all()
+
+
+GPU_SETTINGS = {
+    "short": (full(75, 31, 23), {"dim": 300, "dim_feedforward": 700, "heads": 6, "decoder_layers": 2}),
+    "long": (full(5, 1024, 300), {"dim": 192, "heads": 2, "norm": "post", "activation": "swish"}),
+    "wide": (full(9, 70, 40), {"dim": 1100, "heads": 2, "activation": "gelu", "share_embeddings": True}),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("name", GPU_SETTINGS)
+def test_gradients_on_a_gpu(precision, name):
+    shape, settings = GPU_SETTINGS[name]
+    check_gradients(FUSED, precision, shape, (1003, 1003), config(**settings), CUDA, shape.rows - 2, SMOOTHED)
