@@ -4,10 +4,11 @@ import json
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict
 
 from nmt.errors import UserError
 from nmt.files import atomic_write
+from nmt.measure.conform import require_type
 
 SCHEMA = 2
 FILE_NAME = "result.json"
@@ -37,7 +38,7 @@ def _now() -> str:
 
 @dataclass
 class Record:
-    """None means unknown. Only a run whose status is `ok` has rates."""
+    """None means unknown. Only a run that trained to its end has rates."""
 
     status: Status
     config: dict[str, Any]
@@ -48,6 +49,7 @@ class Record:
     warnings: list[str] = field(default_factory=list)
     disturbed: str | None = None  # a sentence saying what else was using the hardware
     date: str | None = field(default_factory=_now)
+    command: str | None = None  # as it was typed
 
     # What really ran
     device: str | None = None
@@ -90,7 +92,7 @@ class Record:
     first_loss: float | None = None
     last_loss: float | None = None
     last_loss_updates: int | None = None  # how many updates `last_loss` is the mean of
-    curve: list[dict[str, float]] = field(default_factory=list)  # each validation: step, seconds, bleu, loss
+    curve: list[dict[str, Any]] = field(default_factory=list)  # each validation: step, seconds, bleu, loss
     valid_bleu: float | None = None
     bleu: float | None = None
     chrf: float | None = None
@@ -99,9 +101,13 @@ class Record:
 
     measurements: list[dict[str, Any]] = field(default_factory=list)  # a hardware benchmark's rows
 
+    def __post_init__(self) -> None:
+        self.folder: Path | None = None  # where it was last saved or loaded; not stored
+
     def save(self, folder: Path) -> None:
         with atomic_write(folder / FILE_NAME) as file:
             file.write(json.dumps(asdict(self) | {"schema": SCHEMA}, indent=1, allow_nan=False).encode())
+        self.folder = folder
 
     @classmethod
     def load(cls, folder: Path) -> "Record":
@@ -110,7 +116,72 @@ class Record:
             fields = json.loads(path.read_bytes())
             if fields["schema"] > SCHEMA:
                 raise UserError(f"{path} has schema {fields['schema']}, from a newer release. Upgrade to read it.")
-            fields.setdefault("date", None)  # schema 1 has none, and today's would be wrong
-            return cls(**fields | {"failure": fields["failure"] and Failure(**fields["failure"])})
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            record = cls.from_fields(fields)
+        except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise UserError(f"{path} is not a readable result: {error}") from error
+        record.folder = folder
+        return record
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Record":
+        """From a decoded result.json. Raises ValueError or TypeError for one that is damaged."""
+        require_type(fields, cls, "result")
+        require_type(fields, _Contents, "result")
+        record = cls(**fields)
+        record.failure = Failure(**fields["failure"]) if record.failure is not None else None
+        record.date = fields.get("date")  # schema 1 has none, and today's would be wrong
+        _require_figure(record.sentences_per_s, record.sentences_per_s_ci95)
+        for row in record.measurements:
+            _require_figure(row["seconds"] or 0 if row["status"] == "ok" else None, row["seconds_ci95"])
+        if record.ranks < 1 or any(window["seconds"] <= 0 for window in record.windows):
+            raise ValueError("its ranks and its windows' seconds must be positive")
+        return record
+
+
+def _require_figure(value: float | None, interval: list[float] | None) -> None:
+    low, high = interval or (value, value)
+    if value is not None and not (value > 0 and 0 <= (low or 0) <= (high or 0)):
+        raise ValueError(f"{value}, with the interval {interval}, cannot be a measurement")
+
+
+# What readers rely on inside the record's dictionaries.
+
+
+class _Machine(TypedDict, total=False):
+    device_name: str | None
+    memory_bytes: int | None
+    device_memory_bytes: int | None
+    versions: dict[str, str | None]
+
+
+class _Corpus(TypedDict):
+    name: str
+    fingerprint: str
+    source_vocab_size: NotRequired[int]
+    target_vocab_size: NotRequired[int]
+    dropped: NotRequired[dict[str, int]]
+
+
+class _Window(TypedDict):
+    seconds: float
+    updates: float
+
+
+class _Validation(TypedDict):
+    seconds: float
+    bleu: float
+
+
+class _Row(TypedDict):
+    case: str
+    status: Status
+    seconds: float | None
+    seconds_ci95: list[float] | None
+
+
+class _Contents(TypedDict, total=False):
+    machine: _Machine
+    corpus: _Corpus | None
+    windows: list[_Window]
+    curve: list[_Validation]
+    measurements: list[_Row]

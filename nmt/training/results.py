@@ -1,22 +1,62 @@
 """Filling in a training run's record."""
 
 import gc
+import time
+from dataclasses import asdict
 
 import numpy as np
+import psutil
 import torch
 
+from nmt.config import TrainConfig
 from nmt.data.corpus import Corpus
 from nmt.measure import phase, statistics
-from nmt.measure.device import PRECISIONS, Precision
-from nmt.measure.memory import held_by_others, least_bytes
+from nmt.measure.device import PRECISIONS, Precision, is_emulated
+from nmt.measure.machine import machine_facts
+from nmt.measure.memory import held_by_others, least_bytes, peak_memory_bytes
 from nmt.measure.peaks import peaks
-from nmt.measure.record import GB, Failure, Record
+from nmt.measure.record import GB, Failure, Record, Status
 from nmt.measure.throughput import FEWEST_POOLS, Throughput
 from nmt.measure.watch import MATTERS
 from nmt.training.loop import Loop
+from nmt.training.ranks import Team
+from nmt.training.validation import Evaluation
 
 NOISY_MARGIN = 0.05
 UNSTEADY_SHORTFALL = 0.15  # more than a card loses as it reaches its power cap
+
+
+def new_record(config: TrainConfig, device: torch.device, precision: Precision, backend: str) -> Record:
+    return Record(
+        "ok",
+        asdict(config),
+        machine_facts(device),
+        device=str(device),
+        precision=precision.name,
+        emulated=is_emulated(precision.compute, device),
+        backend=backend,
+    )
+
+
+def describe_size(record: Record, ranks: int, parameters: int, batch_size: int | None) -> None:
+    record.ranks, record.parameters, record.batch_size = ranks, parameters, batch_size
+
+
+def describe_start_up(record: Record) -> None:
+    record.startup_s = time.time() - psutil.Process().create_time()
+
+
+def describe_memory(record: Record, device: torch.device, team: Team) -> None:
+    """Every rank calls this."""
+    record.peak_memory_bytes = max(record.peak_memory_bytes or 0, *team.gather(peak_memory_bytes(device)))
+
+
+def describe_test(record: Record, test: Evaluation) -> None:
+    record.bleu, record.chrf, record.bleu_signature = test.bleu, test.chrf, test.signature
+
+
+def describe_failure(record: Record, status: Status, failure: Failure) -> None:
+    record.status, record.failure = status, failure
 
 
 def describe_corpus(record: Record, corpus: Corpus) -> None:
@@ -50,6 +90,11 @@ def describe_speed(record: Record, loop: Loop) -> None:
         saved = "" if config.saves_checkpoints else ", which saves no checkpoint"
         record.warnings.append(
             f"This was a short benchmark{saved}. To train, give max_epochs, max_steps or max_seconds."
+        )
+    if loop.state.steps < config.optim.warmup_steps and not config.is_short_benchmark:
+        record.warnings.append(
+            f"The run ended inside its warm-up, at update {loop.state.steps:,} of {config.optim.warmup_steps:,}, "
+            "so it never reached optim.lr."
         )
     if record.emulated:
         record.warnings.append(f"This CPU has no {record.precision} instructions, so the rate is that of an emulation.")

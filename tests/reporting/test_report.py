@@ -199,7 +199,7 @@ def test_the_report_joins_folders_and_counts_a_copy_once(tmp_path, capsys):
         (record(100, hardware="Other"), 0, "hardware: Card → Other"),
         (record(status="nan"), 1, "NEWLY FAILING"),
         (on_corpus(None, "moved.en", status="oom"), 1, "NEWLY FAILING"),
-        (record(status="error", batch_size="auto", hardware=None), 1, "Not paired"),
+        (record(status="error", batch_size="auto", hardware=None, facts={"batch_size": None}), 1, "Not paired"),
         (record(batch_size=80), 2, "workloads differ in batch_size"),
         (record(dim=64), 2, "workloads differ in model.dim"),
         (on_corpus("other", None), 2, "workloads differ in corpus"),
