@@ -24,7 +24,8 @@ class CompareConfig:
 
 
 def compare(config: CompareConfig) -> int:
-    from nmt.reporting import comparison, render
+    from nmt.document import render
+    from nmt.reporting import comparison
     from nmt.reporting.records import find_records
 
     (old, old_problems), (new, new_problems) = (find_records([Path(s).expanduser()]) for s in (config.old, config.new))

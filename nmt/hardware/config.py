@@ -6,15 +6,8 @@ from nmt.checks import require_choice, require_positive, require_range
 from nmt.config import RunConfig
 from nmt.data.config import DataConfig
 from nmt.errors import UserError
+from nmt.hardware.benchmarks import BENCHMARKS
 
-SIZES = {
-    "gram": [10_000, 20_000, 30_000],
-    "shapes": [256, 512, 1024, 2048, 4096, 8192, 16384],
-    "crossover": [10, 15, 20, 30, 50, 70, 100, 200, 300, 500, 1000, 2000, 5000, 10_000],
-    "row_sparse": [40, 256],
-}
-# Seconds a case: on the chosen device, and on a CPU that runs beside a GPU for comparison.
-CELL_SECONDS = {"gram": (50.0, 8.0), "shapes": (1.5, 0.5), "crossover": (12.0, 4.0), "row_sparse": (8.0, 8.0)}
 MAX_SIZE = 10**9
 
 
@@ -33,14 +26,15 @@ class BenchConfig(RunConfig):
 
     @property
     def chosen_sizes(self) -> list[int]:
-        return sorted(set(self.sizes or SIZES[self.bench]))
+        return sorted(set(self.sizes or BENCHMARKS[self.bench].sizes))
 
     def budget(self, on_chosen_device: bool) -> float:
-        return self.cell_seconds or CELL_SECONDS[self.bench][0 if on_chosen_device else 1]
+        benchmark = BENCHMARKS[self.bench]
+        return self.cell_seconds or (benchmark.seconds if on_chosen_device else benchmark.seconds_beside_gpu)
 
     def validate(self) -> None:
         super().validate()
-        require_choice(self, "bench", SIZES)
+        require_choice(self, "bench", BENCHMARKS)
         require_positive(self, "cell_seconds")
         require_range(self, 1, MAX_SIZE, "rows", "width")
         if self.precision == "fp16_pure":

@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from nmt.errors import CannotRunHere
-from nmt.hardware import crossover, gram, shapes, sparse_add
+from nmt.hardware.benchmarks import BENCHMARKS
 from nmt.hardware.case import CPU, Case, Timing
 from nmt.hardware.config import BenchConfig
 from nmt.measure import phase, suspension
@@ -24,7 +24,6 @@ from nmt.measure.record import GB, Failure, Record, Status
 from nmt.measure.watch import Watch
 from nmt.signals import handling
 
-BENCHMARKS = {"gram": gram, "shapes": shapes, "crossover": crossover, "row_sparse": sparse_add}
 # Several times each format's rounding error. fp32's is tight enough to catch a product that ran in TF32.
 TOLERANCES = {"fp64": 1e-12, "fp32": 5e-5, "tf32": 3e-3, "fp16": 3e-3, "bf16": 2e-2}
 FEWEST_CALLS = 2  # the warm-up and one that is timed

@@ -14,9 +14,9 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
+from nmt.document.blocks import Chart, Column, Section, Table
+from nmt.document.render import escape_markdown, to_markdown
 from nmt.measure.record import Record
-from nmt.reporting.document import Chart, Column, Section, Table
-from nmt.reporting.render import escape_markdown, to_markdown
 from nmt.reporting.settings import flatten
 from nmt.reporting.summary import explain, one_line
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nmt.document.blocks import Column, Section, Table
 from nmt.errors import UserError
 from nmt.measure.record import Record
 from nmt.measure.statistics import Estimate
 from nmt.reporting.cells import UNREAD, frozen, group, hardware_of, pool_records, tally
-from nmt.reporting.document import Column, Section, Table
 from nmt.reporting.estimates import pool, ratio
 from nmt.reporting.settings import flatten, heading, spell, varying
 

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from nmt.config import PRECISIONS
+from nmt.document.blocks import Chart
+from nmt.document.charts import COLOURS, new_figure
 from nmt.measure.statistics import Estimate
 from nmt.reporting.cells import Cell, distinguishing, group
-from nmt.reporting.charts import COLOURS, new_figure
-from nmt.reporting.document import Chart
 from nmt.reporting.settings import heading
 from nmt.reporting.summary import rate_format
 

@@ -1,9 +1,8 @@
 """The published tables, and the 2017 Nematus figure for each cell that repeats its workload."""
 
-import csv
 from functools import cache
 
-from nmt.files import bundled
+from nmt.hardware.published import published_table
 from nmt.reporting.cells import Cell
 
 GPUS = ("TITAN X", "P100")
@@ -11,11 +10,6 @@ CAVEAT = (
     "The 2017 columns are sentences/s published for Theano Nematus on Europarl text. Their fp16 had no master weights "
     "or loss scaling, like fp16_pure. A * marks a row that was probably mislabelled and is shown where it fits."
 )
-
-
-def published_table(name: str) -> list[dict[str, str]]:
-    with (bundled("data") / "published" / f"{name}.csv").open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @cache

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from nmt.document import render
+from nmt.document.blocks import Chart, Column, Section, Table
 from nmt.files import atomic_write
 from nmt.measure.record import GB, Record
-from nmt.reporting import board, render, training
+from nmt.reporting import benchmarks, board, training
 from nmt.reporting.cells import frozen, group, hardware_of
-from nmt.reporting.document import Chart, Column, Section, Table
 from nmt.reporting.summary import explain
 
 TITLE = "NMT throughput report"
@@ -37,10 +38,7 @@ def publish(records: Sequence[Record], folder: Path, problems: Sequence[str] = (
 
 def build(records: Sequence[Record]) -> list[Section]:
     sections = training.sections([record for record in records if record.kind == "train"])
-    if benchmarks := [record for record in records if record.kind != "train"]:
-        from nmt.reporting import hardware
-
-        sections += hardware.sections(benchmarks)
+    sections += benchmarks.sections(records)
     return [*sections, _machines(records)]
 
 

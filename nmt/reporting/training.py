@@ -6,11 +6,11 @@ from dataclasses import asdict
 from typing import Any
 
 from nmt.config import TrainConfig
+from nmt.document.blocks import Column, Section, Table
 from nmt.measure.record import GB, Record
 from nmt.reporting import plots
 from nmt.reporting.advice import recommendations
 from nmt.reporting.cells import Cell, distinguishing, group, pool_records
-from nmt.reporting.document import Column, Section, Table
 from nmt.reporting.published import CAVEAT, GPUS, published
 from nmt.reporting.settings import flatten, heading, spell
 from nmt.reporting.summary import explain, rate_format, share_of_peak

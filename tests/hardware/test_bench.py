@@ -9,20 +9,20 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from nmt.document.blocks import Chart, Table
+from nmt.document.render import to_markdown
 from nmt.errors import CannotRunHere, UserError
 from nmt.hardware import case as timing
 from nmt.hardware import run as runner
 from nmt.hardware.case import CPU, Case, Timing, time_calls
 from nmt.hardware.config import BenchConfig
-from nmt.hardware.gram import gram_error
+from nmt.hardware.gram.cases import gram_error
 from nmt.hardware.operands import product_error
+from nmt.hardware.published import published_table
 from nmt.hardware.row_sparse import RowSparse
-from nmt.hardware.sparse_add import sum_error
+from nmt.hardware.sparse_add.cases import sum_error
 from nmt.measure.record import Record
-from nmt.reporting.document import Chart, Table
-from nmt.reporting.hardware import sections
-from nmt.reporting.published import published_table
-from nmt.reporting.render import to_markdown
+from nmt.reporting.benchmarks import sections
 
 SMALL = {
     "gram": {"sizes": [65]},
@@ -46,7 +46,7 @@ def bench(name, device="cpu", **settings):
 
 
 def run_cases(monkeypatch, *cases, **settings):
-    monkeypatch.setitem(runner.BENCHMARKS, "gram", SimpleNamespace(cases=lambda config, device: cases))
+    monkeypatch.setattr("nmt.hardware.gram.cases.cases", lambda config, device: cases)
     return bench("gram", **settings)
 
 

@@ -12,13 +12,14 @@ from stand_ins import exit_code, record
 
 from nmt.cli import command
 from nmt.compare import CompareConfig, compare
+from nmt.document import render
+from nmt.document.blocks import Column, Section, Table
 from nmt.hardware.config import BenchConfig
 from nmt.measure.record import Failure, Record
 from nmt.measure.statistics import Estimate
 from nmt.report import ReportConfig, report
-from nmt.reporting import render, training
+from nmt.reporting import training
 from nmt.reporting.advice import recommendations
-from nmt.reporting.document import Column, Section, Table
 from nmt.reporting.estimates import pool, ratio
 from nmt.reporting.summary import summarize
 

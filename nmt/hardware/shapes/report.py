@@ -5,11 +5,11 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
+from nmt.document.blocks import Block, Chart, Column, Table
+from nmt.document.charts import new_figure
+from nmt.hardware.published import published_table
+from nmt.hardware.results import Results, heat_map, ratio
 from nmt.measure.record import Record
-from nmt.reporting.charts import new_figure
-from nmt.reporting.document import Chart, Column, Table
-from nmt.reporting.hardware_results import Block, Results, heat_map, ratio
-from nmt.reporting.published import published_table
 
 BATCH = 128
 METHODS = {

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from statistics import median
 
+from nmt.document.blocks import Block, Chart, Column, Table
+from nmt.document.charts import COLOURS, new_figure
+from nmt.hardware.published import published_table
+from nmt.hardware.results import Results
 from nmt.measure.record import Record
-from nmt.reporting.charts import COLOURS, new_figure
-from nmt.reporting.document import Chart, Column, Table
-from nmt.reporting.hardware_results import Block, Results
-from nmt.reporting.published import published_table
 
 DEVICES = {"cpu": "CPU", "cuda": "GPU"}
 CAVEAT = (

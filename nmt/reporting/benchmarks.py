@@ -3,18 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from nmt.document.blocks import Column, Section, Table
+from nmt.hardware.benchmarks import BENCHMARKS
 from nmt.measure.record import Record
-from nmt.reporting import hardware_crossover, hardware_gram, hardware_shapes, hardware_sparse
-from nmt.reporting.document import Column, Section, Table
 from nmt.reporting.settings import flatten, spell, varying
 from nmt.reporting.summary import explain
-
-BENCHMARKS = {
-    "gram": hardware_gram,
-    "shapes": hardware_shapes,
-    "crossover": hardware_crossover,
-    "row_sparse": hardware_sparse,
-}
 
 
 def sections(records: Sequence[Record]) -> list[Section]:
@@ -46,7 +39,7 @@ def _section(record: Record, settings: str) -> Section:
         )
     section.blocks += record.warnings
     if any(row["status"] == "ok" for row in record.measurements):
-        section.blocks += BENCHMARKS[record.kind].blocks(record)
+        section.blocks += BENCHMARKS[record.kind].report(record)
     if (missing := _without_figures(record)).rows:
         section.blocks.append(missing)
     return section

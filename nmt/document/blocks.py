@@ -29,7 +29,7 @@ class Table:
 @dataclass
 class Chart:
     name: str  # for its file; renderers make it unique
-    figure: "Figure"  # from nmt.reporting.charts.new_figure
+    figure: "Figure"  # from nmt.document.charts.new_figure
     caption: str = ""
 
     @cached_property
@@ -39,8 +39,11 @@ class Chart:
         return image.getvalue()
 
 
+Block = str | Table | Chart  # a string is a paragraph
+
+
 @dataclass
 class Section:
     title: str
-    blocks: list[str | Table | Chart] = field(default_factory=list)  # a string is a paragraph
+    blocks: list[Block] = field(default_factory=list)
     in_terminal: bool = True

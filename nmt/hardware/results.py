@@ -7,9 +7,6 @@ import numpy as np
 from matplotlib.colors import LogNorm
 
 from nmt.measure.record import Record
-from nmt.reporting.document import Chart, Table
-
-Block = str | Table | Chart
 
 
 class Results:

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 from tabulate import tabulate
 
-from nmt.reporting.document import Chart, Section, Table
+from nmt.document.blocks import Chart, Section, Table
 
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">

@@ -1,0 +1,1 @@
+"""`bench=row_sparse`."""
