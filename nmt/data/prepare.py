@@ -38,7 +38,7 @@ def prepare(config: DataConfig, joint: bool = False) -> Corpus:
 def _locate(config: DataConfig, split: str) -> Split:
     if config.files(split) or config.corpus == "files":
         return config.files(split), config.encoding
-    languages = config.source_language, config.target_language
+    languages = map(str, config.languages)
     if config.corpus == "sample":
         return tuple(bundled("data") / "sample" / f"{split}.{language}" for language in languages), "utf-8"
     return tuple(multi30k_file(split, language, config.path("root")) for language in languages), "utf-8"
@@ -59,7 +59,7 @@ def _training_corpus(config: DataConfig, files: tuple[Path, ...], encoding: str,
     if config.corpus == "files":
         name = ", ".join(path.name for path in files)
     else:
-        name = f"{config.name} {config.source_language}-{config.target_language}"
+        name = f"{config.name} {'-'.join(map(str, config.languages))}"
     inputs = {f"text {i}": path for i, path in enumerate(files)}
     inputs |= {key: file for key in config.tokenizer_keys if (file := config.path(key))}
     settings = [codecs.lookup(encoding).name, config.tokenizer_kind, config.vocab_size, config.max_length]
