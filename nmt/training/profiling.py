@@ -1,8 +1,11 @@
 """profile=true: a Chrome trace of some further updates, and a table of where their time goes."""
 
+import heapq
+import math
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from tabulate import tabulate
@@ -23,14 +26,8 @@ def profile_updates(run: Callable[[], int], device: torch.device, folder: Path |
     micros, calls = Counter[str](), Counter[str]()
     if device.type == "cuda":
         kernels = [event for event in profiler.events() if event.device_type == DeviceType.CUDA]
-        # Kernels overlap. Each is charged from the end of the one before it, so the column adds up.
-        clock = min(event.time_range.start for event in kernels)
-        for event in sorted(kernels, key=lambda event: event.time_range.end):
-            name, span = _kernel_name(event.name), event.time_range
-            micros["(idle)"] += max(span.start - clock, 0)
-            micros[name] += span.end - max(span.start, clock)
-            calls[name] += 1
-            clock = span.end
+        spans = [(_kernel_name(event.name), event.time_range.start, event.time_range.end) for event in kernels]
+        micros, calls = shared_time(spans), Counter(name for name, _, _ in spans)
     else:
         for event in profiler.key_averages():
             micros[event.key], calls[event.key] = event.self_cpu_time_total, event.count
@@ -42,6 +39,24 @@ def profile_updates(run: Callable[[], int], device: torch.device, folder: Path |
         profiler.export_chrome_trace(str(folder / TRACE_FILE))
         (folder / TABLE_FILE).write_text(table + "\n", encoding="utf-8")
     return table
+
+
+def shared_time(spans: list[tuple[str, float, float]]) -> Counter[str]:
+    """Kernels overlap. Each moment goes to the running one that will end first, so the times add up to the whole."""
+    times: Any = Counter()
+    waiting = sorted(spans, key=lambda span: -span[1])
+    running: list[tuple[float, str]] = []  # a heap, by end
+    clock = waiting[-1][1]
+    while waiting or running:
+        until = min(waiting[-1][1] if waiting else math.inf, running[0][0] if running else math.inf)
+        times[running[0][1] if running else "(idle)"] += until - clock
+        clock = until
+        if running and running[0][0] == until:
+            heapq.heappop(running)
+        else:
+            name, _, end = waiting.pop()
+            heapq.heappush(running, (end, name))
+    return times
 
 
 def _kernel_name(name: str) -> str:

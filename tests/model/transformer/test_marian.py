@@ -58,7 +58,7 @@ def test_gradients(backend, device):
     translator = Translator.load(ORACLE, "cpu", "fp64")
     sides = translator.source_tokenizer.encode(SOURCES), translator.target_tokenizer.encode(TARGETS)
     source, target = (Words(np.concatenate(side), np.array(list(map(len, side)))) for side in sides)
-    shape, model = full(len(SOURCES), source.lengths.max(), target.lengths.max()), translator.model.requires_grad_()
+    shape, model = full(len(SOURCES), *(max(map(len, side)) for side in sides)), translator.model.requires_grad_()
     tested = Updater(model, OptimConfig(), backend, device, PRECISIONS["fp64"], [shape])
     found, oracle = gradients(tested, Batch(source, target, shape, len(SOURCES), 0)), np.load(ORACLE / "gradients.npz")
     names = layer_parameters(model.config) | {"encoder.embedding.weight": ["model.shared.weight"]}

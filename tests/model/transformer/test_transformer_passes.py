@@ -7,6 +7,7 @@ from updates import (
     CPU,
     CUDA,
     TOLERANCES,
+    assert_close,
     both_kernels,
     check_dropout_slope,
     check_gradients,
@@ -22,7 +23,7 @@ from nmt.engine.backends import EXPLICIT, FUSED
 from nmt.engine.config import OptimConfig
 from nmt.model.transformer.config import TransformerConfig
 from nmt.model.transformer.kernels import load_kernels
-from nmt.model.transformer.kernels.layout import Dropout, Joint
+from nmt.model.transformer.kernels.layout import Dropout, Expansion, Joint
 from nmt.model.transformer.passes.packing import Packer, token_counts
 
 SMOOTHED = OptimConfig(label_smoothing=0.1)
@@ -115,10 +116,23 @@ def test_usual_batches_are_rounded_up_by_little_and_sizes_are_few():
         assert len(counts) < 64 and (np.diff(usual) <= 64 + 0.017 * usual[1:]).all()
 
 
+@both_kernels
+def test_a_relus_gradient_passes_only_where_it_was_open(backend, device):
+    shapes, generator = ((130, 128), (128, 192), (130, 192)), torch.manual_seed(0)
+    d_output, weight, hidden = (torch.randn(shape, generator=generator).half() for shape in shapes)
+    expected = (d_output.double() @ weight.double()) * (hidden > 0)
+    ops, hidden = load_kernels(backend.kernels), hidden.relu().to(device)
+    d_hidden, sums = torch.empty_like(hidden), torch.zeros(ops.SUM_COPIES, 192, device=device)
+    ops.expand_backward(d_output.to(device), weight.to(device), Expansion("relu", hidden, d_hidden), sums)
+    assert_close({"all": d_hidden.cpu(), "bias": sums.sum(0).cpu()}, {"all": expected, "bias": expected.sum(0)}, 1e-3)
+
+
+# Activations are smooth here, and a post-norm's input is small. A ReLU that rounding flips, or a saturated softmax,
+# would make even exact kernels differ from fp64 by far more than their precision.
 GPU_SETTINGS = {
-    "short": (full(75, 31, 23), {"dim": 300, "dim_feedforward": 700, "heads": 6, "decoder_layers": 2}),
-    "long": (full(5, 1024, 300), {"dim": 192, "heads": 2, "norm": "post", "activation": "swish"}),
-    "wide": (full(9, 70, 40), {"dim": 1100, "heads": 2, "activation": "gelu", "share_embeddings": True}),
+    "short": (full(75, 31, 23), {"dim": 300, "dim_feedforward": 700, "heads": 6, "activation": "gelu"}),
+    "long": (full(5, 1024, 300), {"dim": 192, "norm": "post", "activation": "swish", "scale_embeddings": False}),
+    "wide": (full(9, 70, 40), {"dim": 1100, "activation": "gelu", "share_embeddings": True}),
 }
 
 
@@ -128,3 +142,10 @@ GPU_SETTINGS = {
 def test_gradients_on_a_gpu(precision, name):
     shape, settings = GPU_SETTINGS[name]
     check_gradients(FUSED, precision, shape, (1003, 1003), config(**settings), CUDA, shape.rows - 2, SMOOTHED)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bf16", "fp64"])
+def test_gradients_of_the_base_model_on_a_gpu(precision):
+    base = TransformerConfig(dropout=0, encoder_layers=2, decoder_layers=2)
+    check_gradients(FUSED, precision, full(80, 50, 50), (500, 30_000), base, CUDA, optim=SMOOTHED)
