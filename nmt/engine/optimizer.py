@@ -3,11 +3,12 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from nmt.data.batches import POOL_BATCHES
 from nmt.engine.config import OptimConfig
 from nmt.engine.kernels import Kernels
-from nmt.engine.kernels.layout import LOG_COLUMNS, NORM_PARTS, AdamGroup, Control
+from nmt.engine.kernels.layout import HISTORY_SLOTS, LOG_COLUMNS, NORM_PARTS, AdamGroup, Control
 from nmt.engine.queues import Queue
 from nmt.engine.weights import Weights
 
@@ -41,7 +42,7 @@ class Optimizer:
             Control.CLIP_NORM: config.clip_norm,
             Control.LOSS_SCALE: FIRST_LOSS_SCALE if weights.precision.scales_loss else 1,
         }
-        self.control = weights.cost.new_tensor([settings.get(slot, 0) for slot in Control])
+        self.control = weights.cost.new_tensor([settings.get(slot, 0) for slot in Control] + [0] * HISTORY_SLOTS)
         self.loss_scale, self.lr = self.control[Control.LOSS_SCALE], config.lr
 
     def measure(self, *groups: str) -> None:
@@ -74,11 +75,18 @@ class Optimizer:
         self._update(*groups)
 
     def _update(self, *groups: str) -> None:
-        weights = self.weights
         for group in groups:
-            span = weights.groups[group]
-            buffers = weights.master[span], weights.gradient[span], self.mean[span], self.variance[span]
-            self.ops.adam_(AdamGroup(*buffers, weights.copies.get(group), weights.touched.get(group)), self.control)
+            self.ops.adam_(self._buffers(group), self.control)
+
+    def _buffers(self, group: str) -> AdamGroup:
+        weights, span = self.weights, self.weights.groups[group]
+        flat = weights.master[span], weights.gradient[span], self.mean[span], self.variance[span]
+        return AdamGroup(*flat, weights.copies.get(group), weights.touched.get(group), weights.owed.get(group))
+
+    def catch_up(self, group: str, ids: Tensor | None = None) -> None:
+        """Call before reading these rows of an embedding, or any: `step` may have put off their updates."""
+        if group in self.weights.owed:
+            self.ops.catch_up_(self._buffers(group), self.control, ids)
 
     def rehearse(self) -> None:
         """Compile and capture a step, with the failure flag set so that it changes nothing."""

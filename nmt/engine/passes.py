@@ -30,6 +30,7 @@ class Setup:
     shapes: Sequence[Shape]  # every batch has one of these sizes in each respect
     label_smoothing: float
     loss_scale: Tensor
+    catch_up: Callable[[str, Tensor], None]  # takes an embedding's group, and the rows that are about to be read
 
 
 class Passes(Protocol):

@@ -78,6 +78,7 @@ class Weights:
         self.cost = torch.zeros((), dtype=torch.float64, device=device)  # summed over the batch, like the gradient
         self.copies: dict[str, Tensor] = {}  # by group, in the compute type
         self.touched: dict[str, Tensor] = {}  # by looked-up group: outside these rows, its gradient is zero
+        self.owed: dict[str, Tensor] = {}  # likewise: how many updates each row has yet to get
         self.updated = {group: Milestone() for group in self.groups}  # a pass waits for these before it reads
         self.load(self.master, self._parameters)
         for name, view in self.named(self.master).items():
@@ -125,4 +126,5 @@ class Weights:
                 blocks[block] = Block(*(flat[own].view(view) for flat in (values, gradient, self.master[span])))
         for name in self.layout.looked_up:
             self.touched[name] = self.master.new_ones(len(blocks[name].value), dtype=torch.int32)
+            self.owed[name] = torch.zeros_like(self.touched[name])
         return blocks

@@ -59,6 +59,13 @@ class Workspace:
     def buffer(self, *shape: int, wide: bool = False) -> Tensor:
         return torch.zeros(shape, dtype=self.wide if wide else self.dtype, device=self.device)
 
+    def look_up(self, block: str, ids: Tensor, words: Tensor, scale: float) -> None:
+        self.setup.catch_up(block, ids)
+        self.ops.embed(ids, self.blocks[block].value, words, scale)
+
+    def look_up_backward(self, block: str, ids: Tensor, d_words: Tensor, scale: float) -> None:
+        self.ops.embed_backward_(ids, d_words, self.blocks[block].gradient, self.weights.touched.get(block), scale)
+
     def clear_embeddings(self) -> None:
         """Their gradients are only added to. A tied one starts from the output layer's instead."""
         for name, touched in self.weights.touched.items():

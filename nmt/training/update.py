@@ -34,7 +34,8 @@ class Updater:
         layout = explicit.layout(model.config) if explicit else Layout.one_group(model)
         self.weights = weights = Weights(model, layout, device, precision, backend.ops.WIDTH_MULTIPLE)
         self.optimizer = Optimizer(backend.ops, self.queue, weights, config)
-        setup = Setup(backend.kernels, self.queue, weights, shapes, config.label_smoothing, self.optimizer.loss_scale)
+        loss = config.label_smoothing, self.optimizer.loss_scale
+        setup = Setup(backend.kernels, self.queue, weights, shapes, *loss, self.optimizer.catch_up)
         self.passes: Passes = explicit(setup) if explicit else AutogradPasses(setup)
         self.sums = {group: [weights.gradient[span]] for group, span in weights.groups.items()}
         self.sums[layout.updates[-1].groups[0]].append(weights.cost)  # it is known before any gradient is
@@ -60,6 +61,7 @@ class Updater:
         # A CPU's matrix library compiles for each new shape too, which shows only in quick models.
         if self.backend.graphs or (self.device.type == "cpu" and seconds_for_all < cpu_seconds):
             self._rehearse(rehearsals)
+        self.finish()
         synchronize(self.device)
 
     def _rehearse(self, batches: Sequence[Batch]) -> None:
@@ -76,8 +78,10 @@ class Updater:
         self.optimizer.step(lr)
 
     def finish(self) -> None:
-        """Call before reading the weights or the clock: part of the last step runs in other lanes."""
+        """Call before reading the weights or the clock: part of the last step runs in other lanes, or was put off."""
         self.queue.join()
+        for group in self.weights.owed:
+            self.optimizer.catch_up(group)
 
     def _hold(self, *groups: str) -> None:
         for group in groups:

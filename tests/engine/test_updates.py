@@ -7,7 +7,7 @@ from updates import CPU, CUDA, TRITON, assert_close, both_kernels, full, lively_
 
 from nmt.engine.backends import EXPLICIT, FUSED, REFERENCE
 from nmt.engine.config import OptimConfig
-from nmt.engine.kernels.layout import GROWTH_INTERVAL, Control, Outcome
+from nmt.engine.kernels.layout import GROWTH_INTERVAL, MOST_OWED, Control, Outcome
 from nmt.engine.optimizer import learning_rate
 from nmt.model.nematus.config import NematusConfig
 from nmt.model.transformer.config import TransformerConfig
@@ -55,6 +55,33 @@ def test_updates_equal_torchs_clipping_and_adamw(backend, device):
         adamw.step()
         assert update(tested, batch, lr) == pytest.approx((costs.sum().item(), norm.item(), 1, Outcome.APPLIED))
     assert_close(weights_of(tested), dict(model.named_parameters()), 1e-9)
+
+
+@both_kernels
+def test_an_embeddings_rows_get_every_update_however_seldom_they_are_used(backend, device):
+    """Rows are read between updates, one update is skipped, and the run is longer than any row may be put off."""
+    config, random = OptimConfig(weight_decay=0.1, clip_norm=1e9), np.random.default_rng(0)
+    tested = updater(backend, "fp64", [SHAPE], WORDS, MODEL, device, config)
+    optimizer, weights, name = tested.optimizer, tested.weights, "encoder.embedding.weight"
+    table, gradient = weights.named(weights.master)[name], weights.named(weights.gradient)[name]
+    expected = table.cpu().clone().requires_grad_()
+    adamw = torch.optim.AdamW([expected], weight_decay=0.1)
+    for step in range(MOST_OWED + 5):
+        rows, lr = random.integers(9 if step < 3 else 4, size=2), 0.01 + step / 100
+        optimizer.catch_up("source_embedding", torch.tensor([*rows, -1], dtype=torch.int32, device=device))
+        torch.testing.assert_close(table[rows].cpu(), expected[rows], rtol=0, atol=1e-12)
+        expected.grad = torch.zeros_like(expected)
+        expected.grad[rows] = torch.tensor(random.normal(size=3))
+        gradient.copy_(expected.grad)
+        weights.touched["source_embedding"].zero_()[rows] = 1
+        optimizer.control[Control.LR], optimizer.loss_scale[()] = lr, 2 if step == 7 else 1
+        optimizer.squares.fill_(torch.inf if step == 7 else 0)
+        optimizer._judge_and_update("source_embedding")
+        if step != 7:
+            adamw.param_groups[0]["lr"] = lr
+            adamw.step()
+    tested.finish()
+    torch.testing.assert_close(table.cpu(), expected, rtol=0, atol=1e-12)
 
 
 @both_kernels

@@ -39,6 +39,8 @@ class Kernels(Protocol):
 
     def adam_(self, group: AdamGroup, control: Tensor) -> None: ...
 
+    def catch_up_(self, group: AdamGroup, control: Tensor, ids: Tensor | None) -> None: ...
+
 
 def load_kernels(name: KernelSet) -> Kernels:
     """Triton is slow to import, and not installed on every platform."""

@@ -12,6 +12,9 @@ GROWTH_INTERVAL = 2000  # clean updates after which the loss scale doubles
 SMALLEST_SCALE = 1.0  # an overflow at this scale is a real failure
 LARGEST_SCALE = 2.0**24
 
+MOST_OWED = 16  # an embedding's unused rows get so many updates at once
+HISTORY_SLOTS = 3 * MOST_OWED  # after those of `Control`: each recent update's step size, correction and decay
+
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
@@ -41,6 +44,7 @@ class AdamGroup(NamedTuple):
     variance: Tensor
     copy: Tensor | None  # of the weights, in half precision
     touched: Tensor | None  # for an embedding: outside these rows, the gradient is zero
+    owed: Tensor | None  # for an embedding: how many of the latest updates each row has yet to get
 
 
 class Control(IntEnum):
@@ -62,8 +66,6 @@ class Control(IntEnum):
     # This update's verdict
     APPLY = 11
     GRADIENT_FACTOR = 12  # unscales and clips
-    STEP_SIZE = 13  # the learning rate, with the mean's bias correction
-    VARIANCE_CORRECTION = 14  # the factor on its root
 
 
 class Outcome(IntEnum):

@@ -1,8 +1,9 @@
 """The shared operations in Triton."""
 
+from nmt.engine.kernels.fused.adam import adam_, catch_up_
 from nmt.engine.kernels.fused.loss import predict
 from nmt.engine.kernels.fused.matmul import column_sums, matmul
-from nmt.engine.kernels.fused.optimizer import adam_, judge_update_, sum_squares
+from nmt.engine.kernels.fused.optimizer import judge_update_, sum_squares
 from nmt.engine.kernels.fused.words import clear_touched_, dropout_, embed, embed_backward_
 
 WIDTH_MULTIPLE = 64  # so odd sizes keep aligned loads and tensor cores
@@ -10,6 +11,7 @@ WIDTH_MULTIPLE = 64  # so odd sizes keep aligned loads and tensor cores
 __all__ = [
     "WIDTH_MULTIPLE",
     "adam_",
+    "catch_up_",
     "clear_touched_",
     "column_sums",
     "dropout_",

@@ -1,4 +1,4 @@
-"""The gradient's norm, the verdict on an update, and Adam."""
+"""The gradient's norm, and the verdict on an update."""
 
 import triton
 import triton.language as tl
@@ -10,8 +10,9 @@ from nmt.engine.kernels.fused.common import ONCE
 # Kernels can only read globals that are constexpr.
 (
     LR, BETA1, BETA2, EPS, WEIGHT_DECAY, CLIP_NORM,
-    LOSS_SCALE, CLEAN_STREAK, APPLIED, ATTEMPTED, FAILED, APPLY, GRADIENT_FACTOR, STEP_SIZE, VARIANCE_CORRECTION,
+    LOSS_SCALE, CLEAN_STREAK, APPLIED, ATTEMPTED, FAILED, APPLY, GRADIENT_FACTOR,
 ) = (tl.constexpr(slot.value) for slot in layout.Control)  # fmt: skip
+HISTORY, MOST_OWED = tl.constexpr(len(layout.Control)), tl.constexpr(layout.MOST_OWED)
 
 
 @triton.jit
@@ -70,8 +71,10 @@ def judge_kernel(
     tl.store(CONTROL + FAILED, tl.where(apply | skip, 0.0, 1.0))
     tl.store(CONTROL + APPLY, apply.to(tl.float64))
     tl.store(CONTROL + GRADIENT_FACTOR, 1 / divisor)
-    tl.store(CONTROL + STEP_SIZE, tl.load(CONTROL + LR) / mean_weight)
-    tl.store(CONTROL + VARIANCE_CORRECTION, 1 / tl.sqrt(variance_weight))
+    lr, history = tl.load(CONTROL + LR), CONTROL + HISTORY + applied.to(tl.int64) % MOST_OWED * 3
+    tl.store(history, lr / mean_weight, apply)
+    tl.store(history + 1, 1 / tl.sqrt(variance_weight), apply)
+    tl.store(history + 2, 1 - lr * tl.load(CONTROL + WEIGHT_DECAY), apply)
     row = LOG + attempted.to(tl.int64) % LOG_ROWS * 4
     tl.store(row, cost)
     tl.store(row + 1, norm)
@@ -84,37 +87,3 @@ def judge_update_(control: Tensor, cost: Tensor, squares: Tensor, log: Tensor, s
         control, cost, squares, log, *squares.shape, len(log), scales_loss,
         layout.GROWTH_INTERVAL, layout.SMALLEST_SCALE, layout.LARGEST_SCALE,
     )  # fmt: skip
-
-
-@triton.jit
-def adam_kernel(
-    MASTER, GRADIENT, TOUCHED, MEAN, VARIANCE, COPY, CONTROL, size, WIDTH: tl.constexpr, BLOCK: tl.constexpr
-):
-    """Each stream is read once, so none of them may push the recurrent weights out of the cache."""
-    if tl.load(CONTROL + APPLY) != 0:
-        real: tl.constexpr = MASTER.dtype.element_ty
-        i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-        inside = i < size
-        mean = tl.load(MEAN + i, inside, 0.0, eviction_policy=ONCE)
-        variance = tl.load(VARIANCE + i, inside, 0.0, eviction_policy=ONCE)
-        weight = tl.load(MASTER + i, inside, 0.0, eviction_policy=ONCE)
-        gradient = _gradient(GRADIENT, TOUCHED, i, inside, WIDTH)
-        gradient *= tl.load(CONTROL + GRADIENT_FACTOR).to(real)
-        mean += (1 - tl.load(CONTROL + BETA1)).to(real) * (gradient - mean)
-        variance += (1 - tl.load(CONTROL + BETA2)).to(real) * (gradient * gradient - variance)
-        spread = tl.sqrt(variance) * tl.load(CONTROL + VARIANCE_CORRECTION).to(real) + tl.load(CONTROL + EPS).to(real)
-        weight *= (1 - tl.load(CONTROL + LR) * tl.load(CONTROL + WEIGHT_DECAY)).to(real)
-        weight -= tl.load(CONTROL + STEP_SIZE).to(real) * mean / spread
-        tl.store(MEAN + i, mean, inside, eviction_policy=ONCE)
-        tl.store(VARIANCE + i, variance, inside, eviction_policy=ONCE)
-        tl.store(MASTER + i, weight, inside, eviction_policy=ONCE)
-        if COPY is not None:
-            tl.store(COPY + i, weight, inside)
-
-
-def adam_(group: layout.AdamGroup, control: Tensor) -> None:
-    master, gradient, mean, variance, copy, touched = group
-    size, width = len(master), _row_width(gradient, touched)
-    adam_kernel[(triton.cdiv(size, 1024),)](
-        master, gradient, touched, mean, variance, copy, control, size, width, 1024, num_warps=8
-    )

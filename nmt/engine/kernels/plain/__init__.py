@@ -2,7 +2,7 @@
 
 from nmt.engine.kernels.plain.loss import predict
 from nmt.engine.kernels.plain.matmul import column_sums, matmul
-from nmt.engine.kernels.plain.optimizer import adam_, judge_update_, sum_squares
+from nmt.engine.kernels.plain.optimizer import adam_, catch_up_, judge_update_, sum_squares
 from nmt.engine.kernels.plain.words import clear_touched_, dropout_, embed, embed_backward_
 
 WIDTH_MULTIPLE = 1
@@ -10,6 +10,7 @@ WIDTH_MULTIPLE = 1
 __all__ = [
     "WIDTH_MULTIPLE",
     "adam_",
+    "catch_up_",
     "clear_touched_",
     "column_sums",
     "dropout_",

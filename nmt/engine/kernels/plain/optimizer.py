@@ -34,9 +34,6 @@ def judge_update_(control: Tensor, cost: Tensor, squares: Tensor, log: Tensor, s
     slots[Control.APPLY] = apply = outcome == Outcome.APPLIED
     slots[Control.APPLIED] += apply
     slots[Control.GRADIENT_FACTOR] = min(slots[Control.CLIP_NORM] / (norm + 1e-6), 1) / scale
-    steps = max(slots[Control.APPLIED], 1)
-    slots[Control.STEP_SIZE] = slots[Control.LR] / (1 - slots[Control.BETA1] ** steps)
-    slots[Control.VARIANCE_CORRECTION] = (1 - slots[Control.BETA2] ** steps) ** -0.5
     slots[Control.CLEAN_STREAK] = slots[Control.CLEAN_STREAK] + 1 if apply else 0
     if outcome == Outcome.SKIPPED:
         slots[Control.LOSS_SCALE] /= 2
@@ -47,7 +44,7 @@ def judge_update_(control: Tensor, cost: Tensor, squares: Tensor, log: Tensor, s
 
 def adam_(group: AdamGroup, control: Tensor) -> None:
     """torch's AdamW as `control` directs, then the half-precision copy."""
-    master, gradient, mean, variance, copy, _ = group
+    master, gradient, mean, variance, copy, *_ = group
     slots = control.tolist()
     if not slots[Control.APPLY]:
         return
@@ -64,3 +61,7 @@ def adam_(group: AdamGroup, control: Tensor) -> None:
     )  # fmt: skip
     if copy is not None:
         copy.copy_(master)
+
+
+def catch_up_(group: AdamGroup, control: Tensor, ids: Tensor | None) -> None:
+    """Give these rows of an embedding, or all, the updates that `adam_` put off. This `adam_` puts off none."""

@@ -67,13 +67,12 @@ class NematusWorkspace(Workspace):
             self.ops.dropout_(x, self.model.config.dropout, self.batch.seed[0], DROPOUT_SITES.index(site))
 
     def embed(self, side: str, ids: Tensor, words: Tensor) -> None:
-        self.ops.embed(ids, self.blocks[f"{side}_embedding"].value, words, self.model.encoder.embedding.scale)
+        self.look_up(f"{side}_embedding", ids, words, self.model.encoder.embedding.scale)
         self.dropout_(words, f"{side} words")
 
     def embed_backward(self, side: str, ids: Tensor, d_words: Tensor) -> None:
         self.dropout_(d_words, f"{side} words")
-        gradient, touched = self.blocks[f"{side}_embedding"].gradient, self.weights.touched.get(f"{side}_embedding")
-        self.ops.embed_backward_(ids, d_words, gradient, touched, self.model.encoder.embedding.scale)
+        self.look_up_backward(f"{side}_embedding", ids, d_words, self.model.encoder.embedding.scale)
 
 
 def by_step(buffer: Tensor, rows: int, steps: int) -> Tensor:

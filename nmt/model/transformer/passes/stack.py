@@ -65,8 +65,7 @@ class StackPasses:
     def forward(self, size: Size) -> None:
         space, tokens = self.space, size.tokens
         joint = self._joint(0, tokens)
-        table = space.blocks[self.embedding].value
-        space.ops.embed(self.side.words[:tokens], table, joint.total, self.config.embedding_scale)
+        space.look_up(self.embedding, self.side.words[:tokens], joint.total, self.config.embedding_scale)
         space.layer_ops.join(joint, None, Positions(self.positions, self.side.positions[:tokens]))
         for index, (kind, layer) in enumerate(self.blocks, 1):
             before, joint = joint, self._joint(index, tokens)
@@ -90,9 +89,8 @@ class StackPasses:
         return [*reversed(jobs), partial(self.space.finish_vectors, self.name)]
 
     def embed_backward(self, tokens: int) -> None:
-        space, scale = self.space, self.config.embedding_scale
-        gradient, touched = space.blocks[self.embedding].gradient, space.weights.touched.get(self.embedding)
-        space.ops.embed_backward_(self.side.words[:tokens], self.d_outputs[0, :tokens], gradient, touched, scale)
+        words, d_words = self.side.words[:tokens], self.d_outputs[0, :tokens]
+        self.space.look_up_backward(self.embedding, words, d_words, self.config.embedding_scale)
 
     def probes(self, tokens: int) -> Iterator[Probe]:
         yield Probe(f"{self.name}.embedding", "output", self.totals[0, :tokens])

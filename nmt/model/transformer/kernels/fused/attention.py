@@ -161,13 +161,14 @@ def short_backward_kernel(
         weights = _softmax(products, _seen(asking, asked, CAUSAL), HEAD)
         d_weights = _products(d_out, v, D_OUT, WIDTH, asking, V, k_stride, asked, n, HEAD, PRECISION)
         d_scores = (weights * (d_weights - tl.sum(weights * d_weights, 1)[:, None]) * HEAD**-0.5).to(q.dtype)
-        d_v = dot(tl.trans(weights.to(q.dtype)), d_out, None, PRECISION)
+        # Each product is computed transposed. Its sum over the tokens then stays within a warp.
+        d_v = tl.trans(dot(tl.trans(d_out), weights.to(q.dtype), None, PRECISION))
         _write(D_V + column, k_stride, asked, n, HEAD, d_v)
         add_column_sums(V_SUMS + column, sums_stride, tile, n, d_v, n < HEAD)
-        d_q = dot(d_scores, k, None, PRECISION)
+        d_q = tl.trans(dot(tl.trans(k), tl.trans(d_scores), None, PRECISION))
         _write(D_Q + column, q_stride, asking, n, HEAD, d_q)
         add_column_sums(Q_SUMS + column, sums_stride, tile, n, d_q, n < HEAD)
-        _write(D_K + column, k_stride, asked, n, HEAD, dot(tl.trans(d_scores), q, None, PRECISION))
+        _write(D_K + column, k_stride, asked, n, HEAD, tl.trans(dot(tl.trans(q), d_scores, None, PRECISION)))
 
 
 @triton.jit
@@ -247,7 +248,7 @@ def tile_tokens(dtype: torch.dtype) -> int:
 
 def _launch(kernel: Any, pairing: Pairing, inputs: Projections, *tensors: object, **options: object) -> None:
     (tokens, width), dtype = inputs.queries.shape, inputs.queries.dtype
-    tile = tiles.attention(pairing.head_width, dtype, backward=kernel is short_backward_kernel)
+    tile = tiles.attention(pairing.head_width, dtype, pairing.short, backward=kernel is not attend_kernel)
     count = triton.cdiv(tokens, int(tile.rows * USUAL_FILL) if pairing.short else tile.rows)
     kernel[(count * pairing.heads * triton.cdiv(pairing.head_width, tile.columns),)](
         *inputs, *tensors, tuple(pairing.queries), tuple(pairing.keys), inputs.queries.stride(0), inputs.keys.stride(0),

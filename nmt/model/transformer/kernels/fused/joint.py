@@ -69,7 +69,7 @@ def join_kernel(
 @triton.jit(do_not_specialize=["site", "tokens"])
 def join_backward_kernel(
     TOTAL, D_NORMED, CARRY, D_OUTPUT, GAIN, D_GAIN, D_SHIFT, D_BIAS, SEED, site, tokens, sums_stride,
-    LAST: tl.constexpr, NORMED_GOES_ON: tl.constexpr,
+    LAST: tl.constexpr, NORMED_GOES_ON: tl.constexpr, STAGES: tl.constexpr,
     DIM: tl.constexpr, WIDTH: tl.constexpr, RATE: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
     """Each block takes many tiles of rows, so that there are few sums to add up."""
@@ -79,7 +79,7 @@ def join_backward_kernel(
     await_previous_kernel(EARLY)
     if GAIN is not None:
         gain = load(GAIN + n, n < WIDTH)
-    for first in range(block * BM, tokens, tl.num_programs(0) * BM):
+    for first in tl.range(block * BM, tokens, tl.num_programs(0) * BM, num_stages=STAGES):
         row = first + tl.arange(0, BM)[:, None]
         i, inside = row.to(tl.int64) * WIDTH + n, (row < tokens) & (n < WIDTH)
         d, carry = load(D_NORMED + i, inside), zero if LAST else load(CARRY + i, inside)
@@ -119,9 +119,8 @@ def join_backward(
     (tokens, width), (rate, seed, site) = joint.total.shape, joint.dropout
     gain, _, d_gain, d_shift = joint.norm or (None, None, None, None)
     sums_stride = next((sums.stride(0) for sums in (d_gain, d_bias) if sums is not None), 0)
-    tile, blocks = tiles.join_backward(tokens, width)
+    tile, blocks = tiles.join_backward(tokens, width, carry.dtype)
     join_backward_kernel[(blocks,)](
         joint.total, d_normed, carry, d_output, gain, d_gain, d_shift, d_bias, seed, site, tokens, sums_stride,
-        is_last, joint.normed_goes_on,
-        joint.dim, width, rate, **tile.options(),
+        is_last, joint.normed_goes_on, tile.stages, joint.dim, width, rate, **tile.options(),
     )  # fmt: skip

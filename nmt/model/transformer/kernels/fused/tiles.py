@@ -26,11 +26,13 @@ def join(width: int) -> Tile:
     return Tile(max(2048 // columns, 1), columns, min(max(columns // 512, 4), 16))
 
 
-def join_backward(tokens: int, width: int) -> tuple[Tile, int]:
-    """With the number of blocks."""
+def join_backward(tokens: int, width: int, dtype: torch.dtype) -> tuple[Tile, int]:
+    """With the number of blocks. No two warps hold different rows: summing across them would double the time."""
     columns = triton.next_power_of_2(width)
-    tile = Tile(max(1024 // columns, 1), columns, min(max(columns // 256, 4), 16))
-    return tile, min(triton.cdiv(tokens, 2 * tile.rows), card.current().multiprocessors * 20 // tile.warps)
+    values = 1024 if dtype.itemsize <= 4 else 512  # a warp's
+    stages = 3 if columns * dtype.itemsize <= 8192 else 1
+    tile = Tile(max(values // columns, 1), columns, min(max(columns // values, 1), 16), stages=stages)
+    return tile, min(triton.cdiv(tokens, tile.rows), card.current().multiprocessors * max(4 // tile.warps, 2))
 
 
 def expand_backward(depth: int, width: int, dtype: torch.dtype) -> Tile:
@@ -41,9 +43,13 @@ def expand_backward(depth: int, width: int, dtype: torch.dtype) -> Tile:
     return Tile(128, columns, 8, depth=64, stages=3, registers=128)
 
 
-def attention(head_width: int, dtype: torch.dtype, backward: bool = False) -> Tile:
+def attention(head_width: int, dtype: torch.dtype, short: bool = True, backward: bool = False) -> Tile:
     """Tokens, and the columns of a head that one block takes. A wider head is shared between blocks."""
     columns = max(triton.next_power_of_2(head_width), 16)
     if dtype.itemsize == 2:
-        return Tile(64, min(columns, 128), 4)
+        return (
+            Tile(64, columns, 4, registers=128 if backward else 96)
+            if short and columns <= 64
+            else Tile(64, min(columns, 128), 4)
+        )
     return Tile(32, min(columns, 256 // dtype.itemsize), 4)
