@@ -13,10 +13,11 @@ from filelock import FileLock, Timeout
 
 from nmt.data.corpus import Corpus
 from nmt.data.progress import progress
-from nmt.data.store import FORMAT, open_corpus
+from nmt.data.store import FILES, FORMAT, open_corpus
 from nmt.errors import UserError
 from nmt.files import atomic_write, cache_folder
 
+CHECKSUMS = "SHA256SUMS"
 REMEMBER_FROM_BYTES = 16_000_000  # smaller files are hashed every time
 SETTLED_NS = 2_000_000_000  # the coarsest file clocks tick this seldom
 
@@ -26,7 +27,7 @@ def cached_corpus(name: str, files: dict[str, Path], settings: object, write: Ca
     try:
         key = _key(files, settings)
         folder = cache_folder() / "corpora" / key
-        with suppress(OSError, ValueError):
+        if _is_intact(folder):
             return open_corpus(folder, name)
         folder.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned(folder.parent)
@@ -37,13 +38,17 @@ def cached_corpus(name: str, files: dict[str, Path], settings: object, write: Ca
             print(f"Waiting for another process to prepare {name}.", file=sys.stderr)
             held = lock.acquire()
         with held:
-            with suppress(OSError, ValueError):
+            if _is_intact(folder):
                 return open_corpus(folder, name)
+            if folder.exists():
+                print(f"The cached copy of {name} in {folder} is damaged, so it is made again.", file=sys.stderr)
             partial = folder.with_suffix(".partial")
             for leftover in (folder, partial):
                 shutil.rmtree(leftover, ignore_errors=True)
             try:
                 write(partial)
+                with atomic_write(partial / CHECKSUMS) as file:
+                    file.write(_checksums(partial))
                 if _key(files, settings) != key:
                     raise UserError(f"The files of {name} changed while they were being read. Run the command again.")
                 partial.rename(folder)
@@ -75,6 +80,18 @@ def content_digest(path: Path) -> str:
         with atomic_write(memo) as memo_file:
             memo_file.write((stamp + digest.hexdigest()).encode())
     return digest.hexdigest()
+
+
+def _checksums(folder: Path) -> bytes:
+    """In the format of sha256sum."""
+    return "".join(f"{content_digest(folder / name)}  {name}\n" for name in FILES).encode()
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        return (folder / CHECKSUMS).read_bytes() == _checksums(folder)
+    except OSError:
+        return False
 
 
 def _key(files: dict[str, Path], settings: object) -> str:

@@ -1,11 +1,14 @@
 """A prepared corpus: what the rest of the project sees of the data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
 EOS, UNKNOWN = 0, 1
+
+NormalForm = Literal["NFC", "NFD"]  # accents composed with their letters, or apart
 
 
 def before_eos(ids: list[int]) -> list[int]:
@@ -14,6 +17,7 @@ def before_eos(ids: list[int]) -> list[int]:
 
 class Tokenizer(Protocol):
     banned_ids: tuple[int, ...]  # search must never emit these
+    normal_form: NormalForm | None  # `encode` brings text into it first
 
     @property
     def vocab_size(self) -> int: ...
@@ -29,6 +33,9 @@ class Tokenizer(Protocol):
 
     def state(self) -> dict[str, str | bytes | list[str]]:
         """Plain values from which `tokenizers.from_state` rebuilds this tokenizer."""
+
+
+Tokenizers = tuple[Tokenizer, Tokenizer]  # the source's and the target's
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,13 @@ class HeldOut:
 
     sources: list[str]
     targets: list[str]
+    other_references: list[list[str | None]] = field(default_factory=list)  # each like `targets`, with None for a gap
+    language: str | None = None  # of the targets, if known
+    bleu_tokenizer: str | None = None  # if the user chose one
+
+    @property
+    def references(self) -> list[Sequence[str | None]]:
+        return [self.targets, *self.other_references]
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,7 @@ class Corpus:
     notes: list[str] = field(default_factory=list)  # what the user should be told
     valid: HeldOut | None = None
     test: HeldOut | None = None
+    pair_hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))  # of the text, long pairs too
 
     def __len__(self) -> int:
         return len(self.source.offsets) - 1

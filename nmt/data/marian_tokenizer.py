@@ -5,7 +5,7 @@ from itertools import repeat
 
 import sentencepiece
 
-from nmt.data.corpus import EOS, UNKNOWN, before_eos
+from nmt.data.corpus import EOS, UNKNOWN, NormalForm, before_eos
 from nmt.data.text import one_line
 from nmt.data.workers import threads_a_worker
 
@@ -14,6 +14,8 @@ LANGUAGE_TOKEN = re.compile(">>.*?<<")  # such as >>deu<<, which tells a multili
 
 class MarianTokenizer:
     """sentencepiece cuts the text, but the ids come from a list that both languages share."""
+
+    normal_form: NormalForm | None = None  # the sentencepiece model has its own normalisation
 
     def __init__(self, model: bytes, pieces: list[str]) -> None:
         """`model` is source.spm or target.spm. `pieces` is vocab.json by id: eos, unknown, the words, then pad."""

@@ -1,24 +1,62 @@
-"""Sentence pairs from two aligned files or one TSV."""
+"""Sentence pairs from all the files of a corpus, whatever their form."""
 
 import random
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 
-from nmt.data.corpus import HeldOut
+from nmt.data.formats import Reading
 from nmt.data.progress import progress
-from nmt.data.text import read_blocks, tidy
+from nmt.data.sentences import TEST_SETS, misaligned, sentence_blocks
+from nmt.data.tables import Row, Table, open_table, table_format
+from nmt.data.text import BOM, composed, split_lines, tidy
 from nmt.errors import UserError
 
 MAX_LINES = 200_000_000
 MAX_CHARACTERS = 50_000_000_000  # a file
-MAX_HELD_OUT_CHARACTERS = 100_000_000  # these sets are kept in memory
 CHUNK_CHARACTERS = 1_000_000
-ENCODING_KEY = "data.encoding"
 
-Rows = list[tuple[str, ...]]  # each is one line of every file, as saved
+Rows = list[Row]
+
+
+@dataclass(frozen=True)
+class TextFiles:
+    source: Path
+    targets: list[Path]  # several are the references of a held-out set
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.source, *self.targets]
+
+
+@dataclass(frozen=True)
+class TableFile:
+    path: Path
+    kind: str
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.path]
+
+
+Part = TextFiles | TableFile  # a corpus is one or more of these, end to end
+
+
+def one_file(path: Path, is_tsv: bool, reading: Reading) -> Part:
+    kind = table_format(path, is_tsv, reading)
+    return TextFiles(path, [path]) if kind in TEST_SETS else TableFile(path, kind)
+
+
+def with_languages_of(first: Part, reading: Reading) -> Reading:
+    """The languages that the first file's columns name hold for all the others, which may order them otherwise."""
+    if isinstance(first, TextFiles):
+        return reading
+    source, target = (column.language for column in open_table(first.path, first.kind, reading, glance=True).columns)
+    if source == target:
+        return reading
+    return replace(reading, languages=(reading.languages[0] or source, reading.languages[1] or target))
 
 
 @dataclass
@@ -26,64 +64,70 @@ class Pairs:
     sources: list[str] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)  # by reason
-    wide_rows: int = 0  # with text after a TSV's second column
 
 
 def parse(rows: Rows) -> Pairs:
     pairs = Pairs()
     for row in rows:
-        fields = row[0].split("\t", 2) if len(row) == 1 else row
-        if len(fields) == 1:
-            pairs.dropped["no tab" if tidy(fields[0]) else "empty"] += 1
-        elif (source := tidy(fields[0])) and (target := tidy(fields[1])):
+        if len(row) == 1:
+            pairs.dropped["no tab" if tidy(row[0]) else "empty"] += 1
+        elif (source := tidy(row[0])) and (target := tidy(row[1])):
             pairs.sources.append(source)
             pairs.targets.append(target)
-            pairs.wide_rows += len(fields) > 2 and bool(tidy(fields[2]))
         else:
             pairs.dropped["empty"] += 1
     return pairs
-
-
-def file_names(files: tuple[Path, ...]) -> str:
-    return " and ".join(map(str, files))
 
 
 def describe_dropped(dropped: Counter[str]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
 
 
-class ParallelText:
-    """Files that are known to decode, to be aligned, to be within the limits and to hold at least one pair."""
+def no_usable_pair(parts: Sequence[Part], dropped: Counter[str], remedy: str = "") -> UserError:
+    names = " and ".join(dict.fromkeys(str(path) for part in parts for path in part.paths))
+    reason = f"all were dropped ({describe_dropped(dropped)})" if dropped else "the text is empty"
+    if set(dropped) - {"empty"} == {"no tab"}:
+        remedy = "A TSV has a tab between its columns. For another format, give data.file a name that ends in it."
+    return UserError(f"No usable pair in {names}: {reason}. {remedy}".strip())
 
-    def __init__(self, files: tuple[Path, ...], encoding: str, max_characters: int = MAX_CHARACTERS) -> None:
-        self.files, self.encoding = files, encoding
-        lines, text_ends, characters = zip(*(_measure(path, encoding, max_characters) for path in files), strict=True)
-        if len(set(lines)) > 1 and len(set(text_ends)) > 1:
-            raise UserError(
-                f"{files[0]} has {text_ends[0]:,} lines but {files[1]} has {text_ends[1]:,}, blank ones at the end "
-                "aside. Line n of one must translate line n of the other."
-            )
-        self.rows: int = max(text_ends)
-        self.characters: int = sum(characters)
-        self._text_ends = text_ends
+
+def dropped_notes(dropped: Counter[str]) -> list[str]:
+    if not dropped["no tab"]:
+        return []
+    return [
+        f"{dropped['no tab']:,} TSV lines have no tab. "
+        "If they are parts of sentences broken over two lines, the pairs beside them are incomplete."
+    ]
+
+
+def uneven_end_notes(source_end: int, target_end: int) -> list[str]:
+    if source_end == target_end:
+        return []
+    return [
+        f"The source text ends on line {source_end:,} and the target text on line {target_end:,}. "
+        "If a line is missing further up, the pairs after it are misaligned."
+    ]
+
+
+class ParallelText:
+    """Files that are known to be well-formed, aligned and within the limits, and to hold at least one pair."""
+
+    def __init__(self, parts: Sequence[Part], reading: Reading) -> None:
+        self.parts, self.reading = parts, reading
+        self.rows = self.characters = 0
+        self.notes: list[str] = []
+        self._checked = [
+            self._check_text(part) if isinstance(part, TextFiles) else self._check_table(part) for part in parts
+        ]
         self.first_pair = self._find_first_pair()
 
     def chunks(self, task: str) -> Iterator[Rows]:
         """All rows in order, with a progress bar named `task`."""
-        lines = (
-            chain.from_iterable(block.split("\n") for block in read_blocks(path, self.encoding, ENCODING_KEY))
-            for path in self.files
-        )
-        chunk, size = [], 0
+        rows = chain.from_iterable(islice(self._rows_of(part), count) for part, count in self._checked)
         with progress(task, "pairs", self.rows) as bar:
-            for row in islice(zip(*lines, strict=False), self.rows):
-                chunk.append(row)
-                size += len(row[0]) + len(row[-1]) + 50  # short rows take memory too
-                if size >= CHUNK_CHARACTERS:
-                    yield chunk
-                    bar.update(len(chunk))
-                    chunk, size = [], 0
-        yield chunk
+            for chunk in _chunked(rows):
+                yield chunk
+                bar.update(len(chunk))
 
     def sample(self, rows: int, characters: int) -> Pairs:
         """The same random pairs on every run, from the whole corpus, of about the given size at most."""
@@ -92,28 +136,61 @@ class ParallelText:
         pairs = parse([row for chunk in self.chunks("Sampling") for row in chunk if draw() < share])
         return pairs if pairs.sources else parse([self.first_pair])
 
-    def notes(self, wide_rows: int, dropped: Counter[str]) -> list[str]:
-        """Oddities of these files. They name no path, since cached notes outlive a file's name."""
-        notes = []
-        if wide_rows:
-            source, target = (sentence[:40] for sentence in self.first_pair)
-            notes.append(
-                f"Columns after the second were ignored on {wide_rows:,} TSV lines; a tab inside a sentence also "
-                f"starts a column. The first pair starts {source!r}, {target!r}."
-            )
-        if dropped["no tab"]:
-            notes.append(
-                f"{dropped['no tab']:,} TSV lines have no tab. "
-                "If they are parts of sentences broken over two lines, the pairs beside them are incomplete."
-            )
-        if len(self.files) == 1 and all(sentence[0] == sentence[-1] == '"' for sentence in self.first_pair):
-            notes.append("Quotation marks are read as text. If a spreadsheet put them around each cell, remove them.")
-        if len(set(self._text_ends)) > 1:
-            notes.append(
-                f"The source text ends on line {self._text_ends[0]:,} and the target text on line "
-                f"{self._text_ends[1]:,}. If a line is missing further up, the pairs after it are misaligned."
-            )
-        return notes
+    def _rows_of(self, part: TextFiles | Table) -> Iterator[Row]:
+        if not isinstance(part, TextFiles):
+            return part.rows()
+        sides = zip(part.paths, ("source", "target"), strict=True)
+        return zip(*(split_lines(sentence_blocks(path, side, self.reading)) for path, side in sides), strict=False)
+
+    def _check_text(self, files: TextFiles) -> tuple[TextFiles | Table, int]:
+        source, target = files.paths
+        lines, text_ends = zip(
+            *(
+                self._measure(path, sentence_blocks(path, side, self.reading))
+                for path, side in ((source, "source"), (target, "target"))
+            ),
+            strict=True,
+        )
+        if lines[0] != lines[1] and text_ends[0] != text_ends[1]:
+            raise misaligned(source, text_ends[0], target, text_ends[1])
+        self.notes += uneven_end_notes(*text_ends)
+        self._add_rows(max(text_ends), source)
+        return files, max(text_ends)
+
+    def _check_table(self, file: TableFile) -> tuple[TextFiles | Table, int]:
+        table = open_table(file.path, file.kind, self.reading)
+        blocks = ("\n".join("\t".join(row).replace("\n", " ") for row in chunk) for chunk in _chunked(table.rows()))
+        if self.reading.verbatim and file.kind == "TSV":
+            for _ in blocks:  # for the table's notes; the sample's size goes by the whole lines
+                pass
+            blocks = sentence_blocks(file.path, "source", self.reading)  # type: ignore[assignment]
+        rows = self._measure(file.path, blocks)[1]
+        self.notes += table.notes()
+        self._add_rows(rows, file.path)
+        return table, rows
+
+    def _add_rows(self, rows: int, path: Path) -> None:
+        self.rows += rows
+        if self.rows > MAX_LINES:
+            raise UserError(f"With {path}, the corpus is over the limit of {MAX_LINES:,} lines.")
+
+    def _measure(self, path: Path, blocks: Iterator[str]) -> tuple[int, int]:
+        """Adds up a file's characters. Gives its lines, and the number of its last line with text."""
+        lines = text_end = characters = 0
+        with progress(f"Checking {path.name}", "lines") as bar:
+            for block in blocks:
+                if with_text := _without_blank_end(block):
+                    text_end = lines + with_text.count("\n") + 1
+                lines += block.count("\n") + 1
+                # The sample that is learnt from depends on this count, so it must not depend on the file's form.
+                characters += len(block if self.reading.verbatim else _as_typed(block)) + 1
+                bar.update(lines - bar.n)
+                if lines > MAX_LINES or characters > MAX_CHARACTERS:
+                    raise UserError(
+                        f"{path} is over the limit of {MAX_LINES:,} lines or {MAX_CHARACTERS:,} characters."
+                    )
+        self.characters += characters
+        return lines, text_end
 
     def _find_first_pair(self) -> tuple[str, str]:
         dropped: Counter[str] = Counter()
@@ -121,33 +198,23 @@ class ParallelText:
             if pairs.sources:
                 return pairs.sources[0], pairs.targets[0]
             dropped += pairs.dropped
-        reason = f"all were dropped ({describe_dropped(dropped)})" if dropped else "the text is empty"
-        raise UserError(f"No usable pair in {file_names(self.files)}: {reason}.")
+        raise no_usable_pair(self.parts, dropped)
 
 
-def read_held_out(files: tuple[Path, ...], encoding: str) -> tuple[HeldOut, list[str]]:
-    """A validation or test set, and notes on it."""
-    text = ParallelText(files, encoding, MAX_HELD_OUT_CHARACTERS)
-    pairs = parse(list(chain.from_iterable(text.chunks("Reading"))))
-    notes = text.notes(pairs.wide_rows, pairs.dropped)
-    if pairs.dropped:
-        notes.append(f"Pairs left out: {describe_dropped(pairs.dropped)}.")
-    return HeldOut(pairs.sources, pairs.targets), notes
+def _chunked(rows: Iterator[Row]) -> Iterator[Rows]:
+    chunk, size = [], 0
+    for row in rows:
+        chunk.append(row)
+        size += len(row[0]) + len(row[-1]) + 50  # short rows take memory too
+        if size >= CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
-def _measure(path: Path, encoding: str, max_characters: int) -> tuple[int, int, int]:
-    """A file's lines, the number of its last line with text, and its characters."""
-    lines = text_end = characters = 0
-    with progress(f"Checking {path.name}", "lines") as bar:
-        for block in read_blocks(path, encoding, ENCODING_KEY):
-            if with_text := _without_blank_end(block):
-                text_end = lines + with_text.count("\n") + 1
-            lines += block.count("\n") + 1
-            characters += len(block) + 1
-            bar.update(lines - bar.n)
-            if lines > MAX_LINES or characters > max_characters:
-                raise UserError(f"{path} is over the limit of {MAX_LINES:,} lines or {max_characters:,} characters.")
-    return lines, text_end, characters
+def _as_typed(block: str) -> str:
+    return composed(block).replace("\r", "").replace(BOM, "")
 
 
 def _without_blank_end(block: str) -> str:

@@ -4,23 +4,28 @@ import hashlib
 
 import numpy as np
 
-from nmt.data.corpus import EOS, Corpus, Side
-from nmt.data.tokenizers import RESERVED, WhitespaceTokenizer
+from nmt.data.corpus import EOS, Corpus, Side, Tokenizers
+from nmt.data.tokenizers import RESERVED, WhitespaceTokenizer, state_digest
 
 PAIRS = 50_000
 MAX_PADDED_TOKENS = 20_000_000  # a side; very long sentences come in fewer pairs
 FITTED_LENGTH, FITTED_PAIRS = 50, 500
 
 
-def synthetic_corpus(vocab_size: int, max_length: int) -> Corpus:
+def synthetic_corpus(vocab_size: int, max_length: int, tokenizers: Tokenizers | None = None) -> Corpus:
+    """With a model's `tokenizers`, the ids are drawn from those."""
     random = np.random.RandomState(0)  # unlike default_rng, its stream is the same in every NumPy release
     pairs = min(PAIRS, MAX_PADDED_TOKENS // max_length)
-    tokenizer = WhitespaceTokenizer([*RESERVED, *(f"w{i}" for i in range(len(RESERVED), vocab_size))])
-    fingerprint = hashlib.sha256(f"synthetic {vocab_size}".encode())
+    fingerprint = hashlib.sha256(
+        f"synthetic {list(map(state_digest, tokenizers)) if tokenizers else vocab_size}".encode()
+    )
+    if not tokenizers:
+        numbered = WhitespaceTokenizer([*RESERVED, *(f"w{i}" for i in range(len(RESERVED), vocab_size))])
+        tokenizers = numbered, numbered
     sides = []
-    for lengths in _lengths(random, pairs, max_length):
+    for tokenizer, lengths in zip(tokenizers, _lengths(random, pairs, max_length), strict=True):
         offsets = np.concatenate([[0], lengths.cumsum()])
-        ids = _zipf_ids(random, offsets[-1], vocab_size)
+        ids = _zipf_ids(random, offsets[-1], min(tokenizer.banned_ids, default=tokenizer.vocab_size))
         ids[offsets[1:] - 1] = EOS
         fingerprint.update(ids.data)
         sides.append(Side(ids, offsets, int(lengths.max()), tokenizer))

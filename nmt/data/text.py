@@ -8,17 +8,20 @@ import re
 import sys
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+from backports import zstd
 
 from nmt.errors import UserError
 
 MAX_LINE_CHARACTERS = 1_000_000
 MAX_STRAY_CRS = 4  # more before the first LF, or any in a file with no LF, are line ends
 BLOCK_BYTES = 1 << 16
-OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": zstd.open}
 BOM = "\ufeff"
 LINE_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")  # all that some program takes for a line's end
 BLANK_GLYPHS = "\u115f\u1160\u2800\u3164\uffa0"  # letters and symbols by category, yet drawn as nothing
@@ -26,8 +29,11 @@ BLANK_GLYPHS = "\u115f\u1160\u2800\u3164\uffa0"  # letters and symbols by catego
 
 def read_lines(path: Path | None, encoding: str = "utf-8", encoding_key: str = "encoding") -> Iterator[str]:
     """Every line of a file (None is stdin), empty ones too, tidied. `encoding_key` is what an error tells to set."""
-    for block in read_blocks(path, encoding, encoding_key):
-        yield from map(tidy, block.split("\n"))
+    return map(tidy, split_lines(decode_blocks(read_bytes(path), path, encoding, encoding_key)))
+
+
+def split_lines(blocks: Iterable[str]) -> Iterator[str]:
+    return chain.from_iterable(block.split("\n") for block in blocks)
 
 
 def tidy(line: str) -> str:
@@ -35,7 +41,7 @@ def tidy(line: str) -> str:
     if not line.isprintable():
         line = one_line(line.lstrip(BOM))  # joining files leaves BOMs on later lines too
     line = line.strip()
-    return line if any(map(_is_visible, line)) else ""
+    return line if "!" <= line[:1] <= "~" or any(map(_is_visible, line)) else ""
 
 
 def one_line(text: str) -> str:
@@ -46,6 +52,11 @@ def _is_visible(character: str) -> bool:
     return unicodedata.category(character) not in ("Cc", "Cf", "Mn", "Zs") and character not in BLANK_GLYPHS
 
 
+def composed(text: str) -> str:
+    """Accents joined to their letters (NFC), however they were typed."""
+    return unicodedata.normalize("NFC", text)
+
+
 def require_encoding(encoding: str, key: str) -> None:
     try:
         "".encode(encoding)
@@ -53,18 +64,18 @@ def require_encoding(encoding: str, key: str) -> None:
         raise UserError(f"{key} must be a text encoding such as utf-8, utf-16 or cp1252, not {encoding}.") from None
 
 
-def read_blocks(path: Path | None, encoding: str, encoding_key: str) -> Iterator[str]:
+def decode_blocks(pieces: Iterable[bytes], path: Path | None, encoding: str, encoding_key: str) -> Iterator[str]:
     """Runs of whole lines, joined by LF and otherwise untouched, in bounded memory."""
     require_encoding(encoding, encoding_key)
     name = path or "standard input"
     advice = (
         f"Set {encoding_key} to the encoding it was saved in, such as cp1252 or utf-16. "
-        "If it is compressed, its name must end in .gz, .bz2 or .xz."
+        "If it is compressed, its name must end in .gz, .bz2, .xz or .zst."
     )
     decoder = codecs.getincrementaldecoder(encoding)()
     line_number, unfinished = 1, ""
     try:
-        for data in _read_bytes(path):
+        for data in chain(pieces, [b""]):
             text = unfinished + decoder.decode(data, final=not data)
             first_line = text.partition("\n")[0]  # a block is shorter than the limit, so only this one can exceed it
             if line_number == 1 and "\0" in first_line:
@@ -88,13 +99,12 @@ def read_blocks(path: Path | None, encoding: str, encoding_key: str) -> Iterator
         yield unfinished
 
 
-def _read_bytes(path: Path | None) -> Iterator[bytes]:
-    """The decompressed bytes as they arrive, then one empty piece."""
+def read_bytes(path: Path | None) -> Iterator[bytes]:
+    """The decompressed bytes as they arrive."""
     try:
         with OPENERS.get(path.suffix.lower(), open)(path, "rb") if path else nullcontext(sys.stdin.buffer) as file:
             while data := file.read1(BLOCK_BYTES):  # type: ignore[union-attr]
                 yield data
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"Cannot read {path or 'standard input'}: {reason}.") from error
-    yield b""

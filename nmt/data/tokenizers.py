@@ -1,8 +1,10 @@
 """Text to ids and back. In every tokenizer id 0 is eos and id 1 is unknown, and no text encodes to id 0."""
 
+import hashlib
 import io
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
@@ -12,7 +14,7 @@ from typing import Any, Self
 
 import sentencepiece
 
-from nmt.data.corpus import EOS, UNKNOWN, Tokenizer, before_eos
+from nmt.data.corpus import EOS, UNKNOWN, NormalForm, Tokenizer, before_eos
 from nmt.data.marian_tokenizer import MarianTokenizer
 from nmt.data.text import one_line
 from nmt.data.workers import threads_a_worker
@@ -22,6 +24,14 @@ RESERVED = ("eos", "UNK")
 BYTE_FALLBACK_FROM = 1000  # the 256 byte pieces would crowd a smaller vocabulary
 SPACE_MARK = "\u2581"  # sentencepiece writes spaces so, and would turn the text's own into spaces
 NONCHARACTER = "\ufdd0"  # set aside by Unicode for internal use
+NEMATUS_MARKERS = ("<EOS>", "<GO>", "<UNK>")  # ids 0 to 2 in the vocabularies of later Nematus releases
+MAX_TRAINED_BYTES = 4192  # sentencepiece learns nothing from a longer sentence
+STRAY_PIECE_SHARE = 0.001
+
+
+class TooFewIds(Exception):
+    def __init__(self, needed: int) -> None:
+        self.needed = needed
 
 
 class WhitespaceTokenizer:
@@ -31,6 +41,7 @@ class WhitespaceTokenizer:
 
     def __init__(self, words: list[str]) -> None:
         self.words = words  # by id; "" where an id has no word
+        self.normal_form = _normal_form_of(words)
 
     @classmethod
     def from_counts(cls, counts: Counter[str], vocab_size: int) -> Self:
@@ -38,7 +49,7 @@ class WhitespaceTokenizer:
         return cls([*RESERVED, *by_frequency][:vocab_size])
 
     @classmethod
-    def from_nematus_json(cls, path: Path | str, vocab_size: int) -> Self:
+    def from_nematus_json(cls, path: Path | str, vocab_size: int, verbatim: bool = False) -> Self:
         """Words with ids from `vocab_size` up become unknown. A shorter file gives a smaller vocabulary."""
         try:
             ids = json.loads(Path(path).read_bytes())
@@ -46,10 +57,12 @@ class WhitespaceTokenizer:
             raise UserError(f"Cannot read {path} as a Nematus JSON vocabulary: {error}.") from error
         if not (isinstance(ids, dict) and ids and all(type(i) is int and i >= 0 for i in ids.values())):
             raise UserError(f'{path} is not a Nematus vocabulary, which looks like {{"eos": 0, "UNK": 1, "the": 2}}.')
-        words = {i: word for word, i in ids.items()}
-        if len(words) < len(ids):
-            raise UserError(f"{path} gives id {Counter(ids.values()).most_common(1)[0][0]} to more than one word.")
-        size = min(vocab_size, max(words) + 1)
+        words = {i: word for word, i in ids.items() if i > UNKNOWN}  # the reserved ids may have any names, and several
+        if shared := [i for word, i in ids.items() if words.get(i, word) != word]:
+            raise UserError(f"{path} gives id {shared[0]} to more than one word.")
+        if [ids.get(marker) for marker in NEMATUS_MARKERS] == [0, 1, 2] and not verbatim:
+            del words[2]  # unknown is id 1 here, and <UNK> in a text is that too
+        size = min(vocab_size, max(ids.values()) + 1)
         return cls([*RESERVED, *(words.get(i, "") for i in range(len(RESERVED), size))])
 
     @cached_property
@@ -61,7 +74,7 @@ class WhitespaceTokenizer:
         return len(self.words)
 
     def encode(self, lines: list[str]) -> list[list[int]]:
-        return [[*map(self._ids.get, line.split(), repeat(UNKNOWN)), EOS] for line in lines]
+        return [[*map(self._ids.get, line.split(), repeat(UNKNOWN)), EOS] for line in _normalized(lines, self)]
 
     def decode(self, sentences: list[list[int]]) -> list[str]:
         return [one_line(" ".join(self.pieces(before_eos(ids)))) for ids in sentences]
@@ -86,6 +99,8 @@ class SentencePieceTokenizer:
         reserved = [self._processor.eos_id(), self._processor.unk_id()]  # eos is -1 in a model that has none
         self._model_ids = reserved + [i for i in range(self._processor.vocab_size()) if i not in reserved]
         self._our_ids = {model_id: i for i, model_id in enumerate(self._model_ids)} | {reserved[0]: UNKNOWN}
+        self._is_renumbered = reserved != [EOS, UNKNOWN]
+        self.normal_form = _normal_form_of(self._processor.id_to_piece(list(range(self._processor.vocab_size()))))
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
@@ -96,7 +111,10 @@ class SentencePieceTokenizer:
 
     @classmethod
     def train(cls, sentences: list[str], vocab_size: int) -> Self:
-        """BPE that leaves text as it is. Too little text gives a smaller vocabulary."""
+        """BPE that leaves text as it is. Too little text gives a smaller vocabulary. Raises TooFewIds."""
+        if 2 * sum(len(sentence.encode()) > MAX_TRAINED_BYTES for sentence in sentences) > len(sentences):
+            part = MAX_TRAINED_BYTES // 4  # characters
+            sentences = [text[start : start + part] for text in sentences for start in range(0, len(text), part)]
         model = io.BytesIO()
         byte_fallback = vocab_size >= BYTE_FALLBACK_FROM
         try:
@@ -120,9 +138,7 @@ class SentencePieceTokenizer:
             )
         except (RuntimeError, ValueError) as error:
             if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
-                raise UserError(
-                    f"data.vocab_size={vocab_size} is too small: the text's characters alone need {needed[1]} ids."
-                ) from error
+                raise TooFewIds(int(needed[1])) from error
             raise UserError(f"sentencepiece could not learn a vocabulary from this text: {error}") from error
         return cls(model.getvalue(), NONCHARACTER)
 
@@ -131,8 +147,10 @@ class SentencePieceTokenizer:
         return len(self._model_ids)
 
     def encode(self, lines: list[str]) -> list[list[int]]:
-        lines = [line.replace(SPACE_MARK, self.space_mark_as) for line in lines]
+        lines = [line.replace(SPACE_MARK, self.space_mark_as) for line in _normalized(lines, self)]
         encoded = self._processor.encode(lines, num_threads=threads_a_worker())
+        if not self._is_renumbered:
+            return [[*ids, EOS] for ids in encoded]
         return [[*map(self._our_ids.__getitem__, ids), EOS] for ids in encoded]
 
     def decode(self, sentences: list[list[int]]) -> list[str]:
@@ -156,3 +174,21 @@ def from_state(state: Mapping[str, Any]) -> Tokenizer:
         case {"kind": "marian", "model": bytes(model), "pieces": list(pieces)}:
             return MarianTokenizer(model, pieces)
     raise UserError(f"The stored tokenizer (kind {state.get('kind')}) is damaged or from a newer version.")
+
+
+def state_digest(tokenizer: Tokenizer) -> str:
+    return hashlib.sha256(ascii(tokenizer.state()).encode()).hexdigest()
+
+
+def _normal_form_of(pieces: list[str]) -> NormalForm | None:
+    """How a vocabulary spells its accents. One that mixes both ways would lose words by either, so it gets neither."""
+    forms: tuple[NormalForm, ...] = ("NFC", "NFD")
+    accented = [piece for piece in pieces if not piece.isascii()]
+    lost = {form: sum(not unicodedata.is_normalized(form, piece) for piece in accented) for form in forms}
+    best = min(forms, key=lost.__getitem__)
+    return best if lost[best] <= STRAY_PIECE_SHARE * len(pieces) else None
+
+
+def _normalized(lines: list[str], tokenizer: Tokenizer) -> list[str]:
+    form = tokenizer.normal_form
+    return [unicodedata.normalize(form, line) for line in lines] if form else lines

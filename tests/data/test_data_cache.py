@@ -14,6 +14,7 @@ import pytest
 from nmt.data import cache, pairs, store, workers
 from nmt.data import prepare as preparation
 from nmt.data.config import DataConfig
+from nmt.data.formats import Reading
 from nmt.data.prepare import prepare
 from nmt.errors import UserError
 
@@ -72,12 +73,41 @@ def test_a_digest_is_remembered_until_the_file_changes(config, monkeypatch):
     assert cache.content_digest(path) == sha256(changed).hexdigest()
 
 
-@pytest.mark.parametrize("name", ["corpus.json", "source.ids", "target.offsets"])
-def test_a_damaged_entry_is_made_again(config, writes, tmp_path, name):
-    expected = prepare(config).source.ids.tolist()
-    os.truncate(entries(tmp_path)[0] / name, 16)
-    assert prepare(config).source.ids.tolist() == expected
-    assert len(writes) == 2
+DAMAGE = {
+    "cut short": lambda data: data[:16],
+    "zeroed": lambda data: bytes(len(data)),
+    "one bit": lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:],
+    "empty object": lambda data: b"{}",
+    "missing": None,
+}
+
+
+@pytest.mark.parametrize("name", [*store.FILES, cache.CHECKSUMS])
+def test_a_damaged_entry_is_made_again(config, writes, tmp_path, monkeypatch, capsys, name):
+    monkeypatch.setattr(cache, "REMEMBER_FROM_BYTES", 0)  # as for a large corpus, whose digests are remembered
+    monkeypatch.setattr(cache, "SETTLED_NS", -1)
+    config.tokenizer = "whitespace"
+    fingerprint = prepare(config).fingerprint
+    path = entries(tmp_path)[0] / name
+    sound = path.read_bytes()
+    for number, damage in enumerate(DAMAGE.values(), 2):
+        before = path.stat().st_ctime_ns
+        while damage and path.stat().st_ctime_ns == before:
+            path.write_bytes(damage(sound))
+        if not damage:
+            path.unlink()
+        assert prepare(config).fingerprint == fingerprint
+        assert (path.read_bytes(), len(writes)) == (sound, number)
+        assert "is damaged" in capsys.readouterr().err
+
+
+def test_a_large_entry_is_verified_only_once(config, monkeypatch):
+    monkeypatch.setattr(cache, "REMEMBER_FROM_BYTES", 0)
+    monkeypatch.setattr(cache, "SETTLED_NS", -1)
+    fingerprint = prepare(config).fingerprint
+    prepare(config)
+    monkeypatch.delattr(cache, "progress")  # which hashing calls
+    assert prepare(config).fingerprint == fingerprint
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_cached(config, tmp_path, monkeypatch):
@@ -118,7 +148,7 @@ def test_a_dead_worker_is_an_error_and_not_a_wait(monkeypatch):
     monkeypatch.setattr(workers, "PARALLEL_FROM_CHARACTERS", 0)
     monkeypatch.setattr(workers, "_usable_cores", lambda: 2)
     with pytest.raises(RuntimeError, match="worker process died"):
-        list(workers.map_chunks(os._exit, pairs.ParallelText((TSV,), "utf-8"), "Encoding"))
+        list(workers.map_chunks(os._exit, pairs.ParallelText([pairs.TableFile(TSV, "TSV")], Reading()), "Encoding"))
 
 
 STALLS_WHILE_ENCODING = """

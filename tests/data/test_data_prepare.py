@@ -13,69 +13,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
+from prepared import CASES, pairs_of, saved, sentences, words
 
 from nmt.data import multi30k, pairs, vocabulary
 from nmt.data.config import DataConfig
+from nmt.data.formats import Reading
+from nmt.data.held_out import read_held_out
 from nmt.data.prepare import prepare
 from nmt.data.tokenizers import SentencePieceTokenizer
 from nmt.errors import UserError
 
-CASES = Path(__file__).parents[1] / "corpus_cases"
 ROOT = Path(__file__).parents[2]
 EN, DE, TSV = (str(CASES / name) for name in ("clean/train.en", "clean/train.de", "tsv_quotes/train.tsv"))
-
-
-def sentences(side):
-    return [ids.tolist() for ids in np.split(side.ids, side.offsets[1:-1])]
-
-
-def pairs_of(corpus):
-    source, target = (side.tokenizer.decode(sentences(side)) for side in (corpus.source, corpus.target))
-    return [list(pair) for pair in zip(source, target, strict=True)]
-
-
-def saved(folder, **texts):
-    """Settings that name one file for each text."""
-    for key, text in texts.items():
-        (folder / key).write_bytes(text.encode())
-    return {key: str(folder / key) for key in texts}
-
-
-def words(folder, max_length=50, **texts):
-    return prepare(DataConfig(tokenizer="whitespace", max_length=max_length, **saved(folder, **texts)))
-
-
-def case_files(case):
-    keys = {".en": "source", ".de": "target", ".tsv": "tsv"}
-    return {keys[path.suffixes[0]]: str(path) for path in (CASES / case).glob("train.*")}
-
-
-@pytest.mark.parametrize("tokenizer", ["sentencepiece", "whitespace"])
-@pytest.mark.parametrize("case", sorted(path.parent.name for path in CASES.glob("*/expect.json")))
-def test_corpus_cases(case, tokenizer):
-    expected = json.loads((CASES / case / "expect.json").read_bytes())
-    config = DataConfig(tokenizer=tokenizer, **case_files(case))
-    if "error_mentions" in expected:
-        with pytest.raises(UserError) as error:
-            prepare(config)
-        assert all(mention in str(error.value) for mention in expected["error_mentions"])
-        return
-    corpus = prepare(config)
-    found = pairs_of(corpus)
-    assert (len(found), found[0], found[-1]) == (expected["pairs"], expected["first_pair"], expected["last_pair"])
-    assert expected.get("contains_pair", found[0]) in found
-    assert len(corpus) + sum(corpus.dropped.values()) == 40
-    assert (corpus.source.ids == 0).sum() == (corpus.target.ids == 0).sum() == len(corpus)
-
-
-def test_the_fingerprint_follows_the_text_and_not_its_form():
-    def fingerprint(case, **settings):
-        return prepare(DataConfig(**case_files(case), **settings)).fingerprint
-
-    same = {fingerprint(case) for case in ("clean", "bom", "crlf", "gzip", "inner_separators")}
-    assert same == {fingerprint("latin1", encoding="latin-1")}
-    others = {fingerprint("special_tokens"), fingerprint("clean", vocab_size=200), fingerprint("clean", max_length=9)}
-    assert len(same | others) == 4
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
@@ -94,9 +43,12 @@ def test_pairs_stay_aligned(tmp_path_factory, kept, blank, endings, chunk):
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pairs, "CHUNK_CHARACTERS", chunk)
-        held_out, _ = pairs.read_held_out(tuple(map(Path, saved(folder, **texts).values())), "utf-8")
-    assert held_out.sources == [f"source{i}" for i, row in enumerate(kept) if all(row)]
-    assert held_out.targets == [f"target{i}" for i, row in enumerate(kept) if all(row)]
+        source, target = map(Path, saved(folder, **texts).values())
+        parts = [pairs.TextFiles(source, [target])]
+        training = pairs.parse([row for rows in pairs.ParallelText(parts, Reading()).chunks("") for row in rows])
+    for found in (training, read_held_out(parts, Reading())[0]):
+        assert found.sources == [f"source{i}" for i, row in enumerate(kept) if all(row)]
+        assert found.targets == [f"target{i}" for i, row in enumerate(kept) if all(row)]
 
 
 def test_blank_lines_at_the_end_do_not_hide_a_missing_line(tmp_path):
@@ -106,17 +58,14 @@ def test_blank_lines_at_the_end_do_not_hide_a_missing_line(tmp_path):
 
 
 def test_dropped_pairs_are_counted_by_reason(tmp_path):
-    corpus = words(tmp_path, max_length=3, tsv="title\na b\tA\t0.9\n\n\tB\na\tA B C\nb\tB\t\n\t\n\n")
+    corpus = words(tmp_path, max_length=3, tsv="title\na b\tA\t0.9\n\n\tB\na\tA B C\nb\tB\n\t\n\n")
     assert pairs_of(corpus) == [["a b", "A"], ["b", "B"]]
     assert corpus.dropped == {"no tab": 1, "empty": 2, "too long": 1}
     assert (corpus.source.longest, corpus.target.longest) == (3, 2)
-    assert "Columns after the second were ignored on 1 TSV lines" in corpus.notes[0]
+    assert "Columns after the first 2 were ignored on 1 TSV lines, from line 2" in corpus.notes[0]
     assert "1 TSV lines have no tab" in corpus.notes[1]
-    assert "source vocabulary has 4 entries" in corpus.notes[2]
-
-
-def test_spreadsheet_quotes_are_pointed_out(tmp_path):
-    assert "Quotation marks are read as text" in words(tmp_path, tsv='"a"\t"A"\n').notes[0]
+    assert "33.3% of the pairs were dropped as too long" in corpus.notes[2]
+    assert "source vocabulary has 4 entries" in corpus.notes[3]
 
 
 @pytest.mark.parametrize(
@@ -174,7 +123,9 @@ def test_characters_outside_the_sample(tmp_path, monkeypatch, vocab_size):
 def test_text_without_spaces_gets_a_smaller_sample(tmp_path, monkeypatch):
     sizes, train = set(), SentencePieceTokenizer.train
     monkeypatch.setattr(vocabulary, "SAMPLE_WORD_CHARACTERS", 150)
-    monkeypatch.setattr(SentencePieceTokenizer, "train", lambda text, size: sizes.add(len(text)) or train(text, size))
+    monkeypatch.setattr(
+        SentencePieceTokenizer, "train", lambda text, vocab_size: sizes.add(len(text)) or train(text, vocab_size)
+    )
     prepare(DataConfig(**saved(tmp_path, tsv="".join(f"猫和狗{i:02}\tcat and dog\n" for i in range(100)))))
     assert sizes == {25, 100}
 

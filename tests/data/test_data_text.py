@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 
 import pytest
+from backports import zstd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -38,7 +39,9 @@ def test_lines(tmp_path, saved, lines):
     assert lines_of(tmp_path, saved.encode()) == lines
 
 
-@pytest.mark.parametrize(("suffix", "module"), [(".gz", gzip), (".GZ", gzip), (".bz2", bz2), (".xz", lzma)])
+@pytest.mark.parametrize(
+    ("suffix", "module"), [(".gz", gzip), (".GZ", gzip), (".bz2", bz2), (".xz", lzma), (".zst", zstd)]
+)
 def test_compressed_files_are_read_whole_or_refused(tmp_path, suffix, module):
     data = module.compress(b"a\n") + module.compress(b"b\n")
     assert lines_of(tmp_path, data, f"a{suffix}") == ["a", "b"]

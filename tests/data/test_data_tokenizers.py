@@ -8,7 +8,7 @@ import sentencepiece
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from nmt.data.text import one_line, read_lines
+from nmt.data.text import composed, one_line, read_lines
 from nmt.data.tokenizers import NONCHARACTER, SentencePieceTokenizer, WhitespaceTokenizer, from_state
 from nmt.errors import UserError
 
@@ -29,18 +29,13 @@ def learnt():
 def test_any_text_comes_back_exactly(learnt, line):
     [ids] = learnt.encode([line])
     assert ids[-1] == 0 and min(ids[:-1], default=2) >= 2
-    assert learnt.decode([[*ids, 5, 6]]) == [line]
+    assert learnt.decode([[*ids, 5, 6]]) == [composed(line)]
 
 
 def test_a_small_vocabulary_covers_its_own_text():
     tokenizer = SentencePieceTokenizer.train(TEXT, 120)
     assert tokenizer.vocab_size == 120
     assert tokenizer.decode(tokenizer.encode(TEXT)) == TEXT
-
-
-def test_too_small_a_vocabulary():
-    with pytest.raises(UserError, match=r"data.vocab_size=10 is too small.* need \d\d ids"):
-        SentencePieceTokenizer.train(TEXT, 10)
 
 
 def test_no_output_holds_a_line_break(learnt):

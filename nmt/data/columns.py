@@ -1,0 +1,186 @@
+"""Whether a table has a header, and which of its columns are the source and the target."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from nmt.data.formats import Reading
+from nmt.data.languages import language_named, language_tag
+from nmt.data.text import composed, tidy
+from nmt.errors import UserError
+
+SIDE_WORDS = (
+    {"source", "src", "input", "original"},
+    {"target", "tgt", "trg", "output", "translation", "translated", "reference", "ref"},
+)
+OTHER_WORDS = {"text", "sentence", "sent", "segment", "word", "phrase", "language", "lang", "id", "score", "url"}
+NOT_TEXT = re.compile(
+    r"""[-+\d.,:/%\s]+ | [-+]?[\d.,]+e[-+]?\d+   # a number or a date
+    | (?=\S*\d)[a-z\d_.:/\#|-]+ | [a-f\d]{16,}   # an id or a hash
+    | ([a-z]+://|www\.)\S+                       # a URL
+    | CC-BY\ .*Attribution:.*                    # Tatoeba's credits""",
+    re.VERBOSE | re.IGNORECASE,
+)
+SHOWN_CHARACTERS = 40
+
+
+@dataclass
+class Column:
+    number: int  # from 1
+    name: str | None
+    cells: list[Any]  # of the first rows
+
+    @cached_property
+    def filled(self) -> list[Any]:
+        return [cell for cell in self.cells if (tidy(cell) if isinstance(cell, str) else cell is not None)]
+
+    @cached_property
+    def is_text(self) -> bool:
+        return 2 * sum(map(_is_text, self.filled)) >= len(self.filled)
+
+    @property
+    def is_label(self) -> bool:
+        """A few single words over and over, such as a language code or a domain."""
+        words = set(map(str, self.filled))
+        return len(words) <= max(len(self.filled) // 4, 1) and all(re.fullmatch(r"[\w.-]+", w, re.A) for w in words)
+
+    @cached_property
+    def language(self) -> str | None:
+        if not self.name or (whole := language_named(self.name)):
+            return self.name and whole
+        return next(filter(None, (language_named(word) for word in _words(self.name) if word != "id")), None)
+
+    @property
+    def side(self) -> int | None:
+        words = set(_words(self.name or ""))
+        sides = [side for side, names in enumerate(SIDE_WORDS) if words & names]
+        return sides[0] if len(sides) == 1 else None
+
+    def __str__(self) -> str:
+        return repr(self.name[:SHOWN_CHARACTERS]) if self.name else f"column {self.number}"
+
+
+def columns_of(names: list[str] | None, rows: list[list[Any]]) -> list[Column]:
+    width = len(names) if names else max(map(len, rows), default=0)
+    return [Column(i + 1, names[i] if names else None, [row[i] for row in rows if i < len(row)]) for i in range(width)]
+
+
+def is_header(cells: list[str], rows_below: list[list[str]], reading: Reading) -> bool:
+    below = columns_of(cells, rows_below)
+    wanted = {_spelling(str(name)) for name in reading.columns or [] if not _is_number(name)}
+    if wanted and wanted <= set(map(_spelling, cells)):
+        return True
+    if any(_is_text(cell) and cell and not column.is_text for cell, column in zip(cells, below, strict=True)):
+        return all(map(_is_short_name, cells))  # a word above numbers
+    known = {column.language or column.name for column in below if column.is_text and _is_known_name(column.name)}
+    return len(known) >= 2 and all(map(_is_short_name, cells))
+
+
+def choose(columns: list[Column], reading: Reading, path: Path, ordered: bool = True) -> tuple[Column, Column]:
+    """`ordered` is whether the columns' order may say which is the source."""
+
+    def refusal(problem: str) -> UserError:
+        first_row = ", ".join(
+            f"{column.number}{f' ({column})' if column.name else ''}: {str(column.cells[0])[:SHOWN_CHARACTERS]!r}"
+            for column in columns[:20]
+            if column.cells
+        )
+        usable = _candidates(columns)[:2]
+        example = ",".join(c.name if c.name and c.name.isidentifier() else str(c.number) for c in usable)
+        remedy = (
+            f"Give the source's and the target's, such as data.columns=[{example}]."
+            if len(usable) == 2
+            else "Two columns of text are needed. If this is what you train on, save each side as a text file."
+        )
+        return UserError(f"{path}: {problem}. The first row is {first_row}. {remedy}")
+
+    if reading.columns:
+        chosen = []
+        for wanted in map(str, reading.columns):
+            if len(found := _matching(columns, wanted)) != 1:
+                raise refusal(f"data.columns asks for {wanted}, which {len(found) or 'no'} columns match")
+            if not found[0].is_text:
+                raise refusal(f"data.columns asks for {found[0]}, which holds numbers, ids or URLs and not text")
+            chosen += found
+        if chosen[0] is chosen[1]:
+            raise refusal(f"data.columns asks for {chosen[0]} twice")
+        return chosen[0], chosen[1]
+
+    candidates = _candidates(columns)
+    sides = []
+    for side, language in enumerate(reading.languages):
+        if language and sum(bool(column.language) for column in candidates) >= 2:
+            if not (found := _matching(candidates, language)):
+                raise refusal(f"no column is in the {('source', 'target')[side]} language, {language}")
+        else:
+            found = [column for column in candidates if column.side == side]
+        sides.append(found)
+    if ordered and not any(sides) and len(candidates) == 2:
+        return candidates[0], candidates[1]
+    source, target = (
+        found or [column for column in candidates if column not in other]
+        for found, other in zip(sides, reversed(sides), strict=True)
+    )
+    if len(source) == len(target) == 1 and source != target:
+        return source[0], target[0]
+    raise refusal("it is not clear which columns are the source and the target")
+
+
+def _candidates(columns: list[Column]) -> list[Column]:
+    """The columns of text, narrowed down while at least two remain."""
+    found = [column for column in columns if column.is_text and column.filled]
+    most_filled = max((len(column.filled) for column in found), default=0)
+    for is_likely in (
+        lambda column: column.name or 2 * len(column.filled) > most_filled,  # else a stray tab made it
+        lambda column: not column.is_label,
+        lambda column: column.language,
+    ):
+        if len(likely := list(filter(is_likely, found))) >= 2:
+            found = likely
+    return found
+
+
+def _matching(columns: list[Column], wanted: str) -> list[Column]:
+    """By number or name, else by language: first with its region or script, then without."""
+    if _is_number(wanted):
+        return [column for column in columns if column.number == int(wanted)]
+    tag = language_tag(wanted) or language_named(wanted) or "?"
+    named = [column for column in columns if column.name and _spelling(column.name) == _spelling(wanted)]
+    texts = [column for column in columns if column.is_text and column.language]
+    return (
+        named
+        or [column for column in texts if column.language == tag]
+        or [column for column in texts if str(column.language).split("-")[0] == tag.split("-")[0]]
+    )
+
+
+def _is_text(cell: Any) -> bool:
+    return isinstance(cell, str) and not NOT_TEXT.fullmatch(cell.strip())
+
+
+def _is_number(wanted: object) -> bool:
+    return str(wanted).isdecimal()
+
+
+def _spelling(name: str) -> str:
+    return composed(tidy(name)).casefold().replace("_", "-")
+
+
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", composed(name))
+    return [word.casefold() for word in re.findall(r"[^\W\d_]+", spaced)]
+
+
+def _is_short_name(cell: str) -> bool:
+    return len(cell.split()) <= 4 and not cell.endswith((".", "!", "?"))
+
+
+def _is_known_name(name: str | None) -> bool:
+    """Made only of the words that headers use, as in `source_text` or `English sentences`."""
+    words, known = _words(name or ""), OTHER_WORDS.union(*SIDE_WORDS)
+    others = [word for word in words if word not in known and word.removesuffix("s") not in known]
+    if len(others) > 1:
+        return bool(language_named(str(name)) or ("(" in str(name) and language_named(others[0])))
+    return bool(words) and all(map(language_named, others))

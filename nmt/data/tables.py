@@ -1,0 +1,186 @@
+"""Pairs from one file: TSV, CSV, JSON Lines, Parquet or TMX."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from statistics import multimode
+from typing import Protocol
+
+from nmt.data import delimited
+from nmt.data.columns import Column, choose, columns_of, is_header
+from nmt.data.formats import Reading, format_by_name, identify
+from nmt.data.languages import language_named
+from nmt.data.markup import tmx_source_language, tmx_units
+from nmt.data.records import Record, json_records, parquet_records, values_of
+from nmt.data.sentences import TEST_SETS
+from nmt.data.text import MAX_LINE_CHARACTERS, tidy
+from nmt.errors import UserError
+
+Row = tuple[str, ...]  # a source and a target as saved, or else a line that has no tab
+
+
+class Table(Protocol):
+    path: Path
+    columns: tuple[Column, Column]
+
+    def rows(self) -> Iterator[Row]: ...
+
+    def notes(self) -> list[str]:
+        """Oddities, once the rows have been read. They name no path, since cached notes outlive a file's name."""
+
+
+def table_format(path: Path, is_tsv: bool, reading: Reading) -> str:
+    """`is_tsv` is whether the user has said so."""
+    if is_tsv and reading.verbatim:
+        return "TSV"
+    by_content, by_name = identify(path)[0], format_by_name(path)
+    if by_content == "SGML":
+        raise UserError(f"{path} is SGML with one language's text. Give it as a source or a target file.")
+    if is_tsv and by_content:
+        raise UserError(f"{path} is {by_content}, not tab-separated. Give it as data.file, valid_file or test_file.")
+    if kind := "TSV" if is_tsv else by_content if by_content in TEST_SETS else by_name or by_content:
+        return kind
+    raise UserError(
+        f"The name of {path} does not give its format: end it in .tsv, .csv, .jsonl, .parquet or .tmx. "
+        "data.tsv takes a tab-separated file of any name, and data.source and data.target take plain text."
+    )
+
+
+def open_table(path: Path, kind: str, reading: Reading, glance: bool = False) -> Table:
+    """At a `glance` only the file's start is read, which is enough to know its columns."""
+    if kind in ("TSV", "CSV"):
+        return _Delimited(path, kind, reading, glance)
+    return _Keyed(path, kind, reading)
+
+
+class _Delimited:
+    def __init__(self, path: Path, kind: str, reading: Reading, glance: bool) -> None:
+        self.path, self._lines = path, partial(reading.lines, path)
+        self._is_csv, self._wide_rows, self._first_wide = kind == "CSV", 0, 0
+        self._notes: list[str] = []
+        self._delimiter: str | None = None  # between cells that may be quoted; None in a raw TSV
+        if self._is_csv:
+            self._delimiter = delimited.csv_delimiter(self._lines, path)
+        elif not reading.verbatim:
+            quoted, self._notes = delimited.is_spreadsheet_tsv(
+                self._lines, path, delimited.HEAD_ROWS if glance else None
+            )
+            self._delimiter = "\t" if quoted else None
+
+        head = [(line, list(map(tidy, cells))) for line, cells in delimited.head_of(self._cells())]
+        filled = [(line, cells) for line, cells in head if sum(map(bool, cells)) >= 2]  # titles and blanks aside
+        body = [cells for _, cells in filled]
+        self._header: list[str] | None = None
+        self._first_line = 1
+        if not filled or (reading.verbatim and not self._is_csv and not reading.columns):
+            self.columns, self._width = (Column(1, None, []), Column(2, None, [])), 2
+            return
+        if (self._is_csv or not reading.verbatim) and is_header(body[0], body[1:], reading):
+            self._header, self._first_line = body.pop(0), filled[0][0] + 1
+        self._width = len(self._header or []) or min(multimode(map(len, body)))
+        self.columns = choose(columns_of(self._header, body), reading, path)
+        if not self._header and _may_be_header(body):
+            self._notes.append(
+                f"The first row, {body[0][0]!r} and {body[0][1]!r}, is read as a pair. "
+                "If it is a header, give its names as data.columns."
+            )
+
+    def _cells(self) -> Iterator[delimited.Row]:
+        if self._delimiter:
+            return delimited.quoted_rows(self._lines(), self.path, self._delimiter)
+        return delimited.raw_rows(self._lines())
+
+    def rows(self) -> Iterator[Row]:
+        source, target = (column.number - 1 for column in self.columns)
+        width, header, wide_rows = self._width, self._header, 0
+        header_source = header[source] if header else None
+        needed = max(width, source + 1, target + 1)
+        for line, cells in self._cells():
+            if line < self._first_line:
+                continue
+            if len(cells) != needed:
+                is_wide = any(map(tidy, cells[needed:]))
+                if self._is_csv and (is_wide or (len(cells) < needed and any(map(tidy, cells)))):
+                    raise UserError(
+                        f"{self.path}, line {line}, has {len(cells)} cell(s) where other rows have {width}. "
+                        f"A cell that holds {self._delimiter!r} must be in quotes."
+                    )
+                if is_wide:
+                    wide_rows, self._first_wide = wide_rows + 1, self._first_wide or line
+                if len(cells) < 2:
+                    yield ("".join(cells),)
+                    continue
+                cells += [""] * (needed - len(cells))
+            if cells[source] != header_source or list(map(tidy, cells)) != header:  # joined files repeat the header
+                yield cells[source], cells[target]
+        self._wide_rows = wide_rows
+
+    def notes(self) -> list[str]:
+        notes = _choice_notes(self.columns) if self._header or self._width > 2 else []
+        if self._wide_rows:
+            notes.append(
+                f"Columns after the first {self._width} were ignored on {self._wide_rows:,} TSV lines, from line "
+                f"{self._first_wide:,} on. A tab inside a sentence also starts a column."
+            )
+        return notes + self._notes
+
+
+class _Keyed:
+    def __init__(self, path: Path, kind: str, reading: Reading) -> None:
+        self.path, self._kind, self._reading = path, kind, reading
+        if kind == "TMX" and not any(reading.languages):
+            reading = replace(reading, languages=(language_named(tmx_source_language(path) or ""), None))
+        head, characters, is_nested = [], 0, False
+        for _, record in islice(self._records(None), delimited.HEAD_ROWS):
+            head.append(values_of(record))
+            is_nested |= head[-1] is not record
+            if (characters := characters + len(str(record))) > delimited.HEAD_CHARACTERS:
+                break
+        if not (names := list(dict.fromkeys(name for values in head for name in values))):
+            raise UserError(f"No usable pair in {path}: the text is empty.")
+        columns = columns_of(names, [[values.get(name) for name in names] for values in head])
+        # Hugging Face sorts the languages by the alphabet, whichever is the source.
+        self.columns = choose(columns, reading, path, ordered=not is_nested)
+
+    def _records(self, names: list[str] | None) -> Iterator[Record]:
+        if self._kind == "Parquet":
+            return parquet_records(self.path, names)
+        return tmx_units(self.path) if self._kind == "TMX" else json_records(self._reading.lines(self.path), self.path)
+
+    def rows(self) -> Iterator[Row]:
+        source, target = (str(column.name) for column in self.columns)
+        for number, record in self._records([source, target]):
+            values = values_of(record)
+            yield self._text(values, source, number), self._text(values, target, number)
+
+    def _text(self, values: dict, name: str, number: int) -> str:
+        value = values.get(name)
+        if isinstance(value, str):
+            try:
+                if len(value) <= MAX_LINE_CHARACTERS and (value.isascii() or value.encode()):
+                    return value
+                problem = f"is longer than the limit of {MAX_LINE_CHARACTERS:,} characters"
+            except UnicodeEncodeError:
+                problem = "holds half of a surrogate pair, which is no character"
+        elif value is not None:
+            problem = f"is {str(value)[:40]}, which is not text"
+        elif name in values or self._kind != "JSON Lines":
+            return ""
+        else:
+            problem = "is missing. Make it null to leave the pair out"
+        raise UserError(f"{self.path}, {'row' if self._kind == 'Parquet' else 'line'} {number}: {name!r} {problem}.")
+
+    def notes(self) -> list[str]:
+        return _choice_notes(self.columns)
+
+
+def _choice_notes(columns: tuple[Column, Column]) -> list[str]:
+    return [f"The source is {columns[0]} and the target is {columns[1]}; data.columns chooses others."]
+
+
+def _may_be_header(rows: list[list[str]]) -> bool:
+    """Single words above sentences, such as a chapter's title or names that mean nothing to us."""
+    is_words = [all(cell.isidentifier() for cell in cells if cell) for cells in rows]
+    return is_words[0] and len(rows) > 2 and not any(is_words[1:])
