@@ -8,8 +8,7 @@ from nmt.inference.config import ScoreConfig
 
 
 def score(config: ScoreConfig) -> None:
-    sources = config.lines("source")
-    targets = config.lines_beside("target", sources)
+    sources, targets = config.read()
 
     from nmt.inference.translator import Translator
 

@@ -1,14 +1,22 @@
 """The settings of `nmt.translate` and `nmt.score`, with their checks. Imports nothing slow."""
 
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 from nmt.checks import require_choice, require_device, require_range
-from nmt.data.text import read_lines, require_encoding
+from nmt.data.formats import Reading
+from nmt.data.languages import require_bleu_tokenizer, require_language
+from nmt.data.paths import Files, expand, match_up
+from nmt.data.sentences import References, read_references, read_sentences, require_aligned
+from nmt.data.text import require_encoding
 from nmt.errors import UserError
 
 PRECISIONS = ("fp32", "fp64", "fp16", "bf16")
 MAX_BEAM_SIZE = 1000
+
+Line = TypeVar("Line", str, References)
 
 
 @dataclass
@@ -29,42 +37,66 @@ class InferenceConfig:
         require_choice(self, "precision", PRECISIONS)
         require_encoding(self.encoding, "encoding")
 
-    def path(self, key: str) -> Path | None:
-        value = getattr(self, key)
-        return None if value is None else Path(value).expanduser()
+    def paths(self, key: str) -> list[Path]:
+        return expand(getattr(self, key), key)
 
-    def lines(self, key: str) -> list[str]:
-        """The lines of the file that a setting names, or of stdin where it is unset."""
-        return list(read_lines(self.path(key), self.encoding))
-
-    def lines_beside(self, key: str, sources: list[str]) -> list[str]:
-        """One line for each source. Blank lines at the end of either file are no mismatch."""
-        lines = self.lines(key)
-        if any(lines[len(sources) :]) or any(sources[len(lines) :]):
-            raise UserError(
-                f"{key}={self.path(key)} has {len(lines):,} lines, but the source text has {len(sources):,}."
-            )
-        return lines[: len(sources)] + [""] * (len(sources) - len(lines))
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.encoding, "encoding")
 
 
 @dataclass
 class TranslateConfig(InferenceConfig):
-    input: str | None = None  # unset: stdin
+    input: Files = None  # unset: stdin
     output: str | None = None  # unset: stdout
-    reference: str | None = None  # also report BLEU and chrF against this file
+    reference: Files = None  # also report BLEU and chrF against these
+    target_language: str | None = None
+    bleu_tokenizer: str | None = None  # unset: by the target language, or else by the references' script
     beam_size: int = 5
 
     def validate(self) -> None:
         super().validate()
         require_range(self, 1, MAX_BEAM_SIZE + 1, "beam_size")
+        require_language(self, "target_language")
+        require_bleu_tokenizer(self, "bleu_tokenizer")
+
+    def read(self) -> tuple[list[str], list[References]]:
+        """The sources, and the references of each if any are named."""
+        inputs: list[Path | None] = [*self.paths("input")] or [None]
+        if self.reference is None:
+            return list(chain.from_iterable(read_sentences(path, "source", self.reading) for path in inputs)), []
+        sources, references = [], []
+        for path, targets in match_up(inputs, self.paths("reference"), "input and reference", references=True):
+            lines = read_sentences(path, "source", self.reading)
+            references += _beside(path, lines, targets[0], read_references(targets, self.reading), [""])
+            sources += lines
+        if not any(map(any, references)):
+            raise UserError("The references are empty, so there is nothing to compare the translations with.")
+        return sources, references
 
 
 @dataclass
 class ScoreConfig(InferenceConfig):
-    source: str | None = None
-    target: str | None = None
+    source: Files = None
+    target: Files = None
 
     def validate(self) -> None:
         super().validate()
         if not (self.source and self.target):
             raise UserError("Name the pairs to score: source=FILE target=FILE.")
+
+    def read(self) -> tuple[list[str], list[str]]:
+        sources, targets = [], []
+        for path, [target] in match_up(
+            self.paths("source"), self.paths("target"), "source and target", references=False
+        ):
+            lines = read_sentences(path, "source", self.reading)
+            targets += _beside(path, lines, target, read_sentences(target, "target", self.reading), "")
+            sources += lines
+        return sources, targets
+
+
+def _beside(source: Path | None, lines: list[str], target: Path, others: list[Line], blank: Line) -> list[Line]:
+    """One for each source line."""
+    require_aligned(source or "Standard input", lines, target, list(map(any, others)))
+    return others[: len(lines)] + [blank] * (len(lines) - len(others))

@@ -24,7 +24,7 @@ class Evaluation:
     bleu: float
     signature: str
     translations: list[str] = field(repr=False)
-    references: list[str] = field(repr=False)
+    references: metrics.References = field(repr=False)
 
     @cached_property
     def chrf(self) -> float:
@@ -39,7 +39,8 @@ def evaluate(model: Model, corpus: Corpus, held_out: HeldOut, beam_size: int) ->
     sources = _encoded(source, held_out.sources, MAX_TOKENS)
     targets = _encoded(target, held_out.targets, MAX_TOKENS)
     loss = sum(negative_log_likelihoods(model, sources, targets)) / sum(map(len, targets))
-    return Evaluation(loss, *metrics.bleu(translations, held_out.targets), translations, held_out.targets)
+    bleu = metrics.bleu(translations, held_out.references, held_out.language, held_out.bleu_tokenizer)
+    return Evaluation(loss, *bleu, translations, held_out.references)
 
 
 def log_evaluation(

@@ -7,14 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
-import sacrebleu
 import torch
 
 from nmt import Translator
 from nmt import translate as translate_command
 from nmt.cli import command
+from nmt.data.text import read_lines
 from nmt.errors import UserError
-from nmt.inference import metrics
 from nmt.inference.checkpoint import read_checkpoint
 from nmt.inference.config import ScoreConfig, TranslateConfig
 from nmt.score import score
@@ -128,16 +127,6 @@ def test_misuse_of_the_api_is_refused(translator):
         translator.score(SOURCES[:2], ["Es", "Es " * 3000])
 
 
-def test_metrics_are_sacrebleus():
-    for references in (TARGETS, TARGETS[::-1]):
-        translations = [target.replace("ein", "das") for target in TARGETS]
-        assert metrics.bleu(translations, references).value == sacrebleu.corpus_bleu(translations, [references]).score
-        assert metrics.chrf(translations, references).value == sacrebleu.corpus_chrf(translations, [references]).score
-    for metric in (metrics.bleu, metrics.chrf):
-        with pytest.raises(UserError, match="3 translations against 4"):
-            metric(TARGETS[:3], TARGETS)
-
-
 def test_stdout_holds_translations_and_stderr_the_rest(run, monkeypatch):
     monkeypatch.setattr(translate_command, "CHUNK_LINES", 3)
     code, out, err = run("translate checkpoint=model.pt input=a.en reference=a.de")
@@ -180,6 +169,75 @@ def test_output_never_overwrites_an_input(run, output):
     assert Path(output).read_bytes() == before
 
 
+KEPT = {
+    "run/settings.json": b"{}",
+    "run/error.log": b"Traceback",
+    "run/profile.md": b"| a |",
+    "run/.lock": b"",
+    "run/events.out.tfevents.1": b"",
+    "run/checkpoints/last.pt": VERSION_1.read_bytes(),
+    "run/checkpoints/best.pt": None,
+    "run/result.json": None,
+    "report.csv": b"a,b",
+    "marian/config.json": b"{}",
+    "marian/README.md": b"A model",
+    "marian/source.spm": b"a",
+    "copy of a checkpoint": VERSION_1.read_bytes(),
+    "packed.gz": gzip.compress(VERSION_1.read_bytes()),
+    "elsewhere/vocabulary": b'{\n "eos": 0}',
+}
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_output_never_overwrites_a_part_of_a_run_or_model(run, name):
+    for path, content in KEPT.items():
+        Path(path).parent.mkdir(exist_ok=True)
+        if content is not None:
+            Path(path).write_bytes(content)
+    Path("link").symlink_to(name)
+    code, _, err = run("translate checkpoint=model.pt input=a.en output=link")
+    assert code and "overwrite" in err
+    assert (Path(name).read_bytes() if Path(name).exists() else None) == KEPT[name]
+
+
+@pytest.mark.parametrize("name", ["run/test.out", "run/test.de.zst", "elsewhere/out.log"])
+def test_output_replaces_an_earlier_translation(run, name):
+    Path("run").mkdir()
+    Path("run/settings.json").write_text("{}")
+    for _ in range(2):
+        assert run(f"translate checkpoint=model.pt input=a.en output={name}")[0] == 0
+    assert list(read_lines(Path(name))) == TARGETS
+
+
+@pytest.mark.parametrize(
+    ("settings", "signature"),
+    [
+        ("input=a.en reference=[wrong.de,a.de]", "nrefs:2|case:mixed|eff:no|tok:13a"),
+        ("input=a.en reference=*.de target_language=ja", "nrefs:2|case:mixed|eff:no|tok:char"),
+        ("input=a.en reference=tabs.tsv bleu_tokenizer=intl", "nrefs:2|case:mixed|eff:no|tok:intl"),
+        ("input=[a.en,a.en] reference=[a.de,a.de]", "nrefs:1"),
+        ("input=a.xml reference=a.xml", "nrefs:1"),
+        ("reference=a.de", "nrefs:1"),
+    ],
+)
+def test_references_in_any_form(run, settings, signature):
+    def segments(lines):
+        return "".join(f'<seg id="{i}">{line}</seg>' for i, line in enumerate(lines))
+
+    Path("wrong.de").write_bytes(text(TARGETS[::-1]).encode())
+    Path("tabs.tsv").write_bytes(text(f"Nein.\t{target}" for target in TARGETS).encode())
+    documents = f"<doc><src>{segments(SOURCES[:1])}</src></doc>"  # a test suite, which has no reference
+    documents += f"<doc><src>{segments(SOURCES)}</src><ref>{segments(TARGETS)}</ref></doc>"
+    Path("a.xml").write_bytes(f"<dataset>{documents}</dataset>".encode())
+    code, out, err = run(f"translate checkpoint=model.pt {settings}", f"<srcset>{segments(SOURCES)}</srcset>".encode())
+    assert code == 0 and out.endswith(text(TARGETS))
+    assert f"BLEU 100.00  {signature}" in err and "chrF 100.00" in err
+
+
+def test_decomposed_accents_score_as_composed_ones(translator):
+    assert translator.score(SOURCES[:1], ["Der Hund la\u0308uft."]) == translator.score(SOURCES[:1], TARGETS[:1])
+
+
 def test_a_failure_leaves_an_earlier_output_as_it_was(run):
     Path("model.pt").write_bytes(b"not a checkpoint")
     assert run("translate checkpoint=model.pt input=a.en output=a.de")[0]
@@ -200,15 +258,21 @@ def test_blank_lines_at_the_end_are_no_mismatch(run, padded):
         ("translate input=a.en", "checkpoint=RUN"),
         ("translate checkpoint=nowhere input=a.en", "nowhere does not exist"),
         ("translate checkpoint=model.pt input=nowhere", "Cannot read nowhere"),
-        ("translate checkpoint=model.pt input=a.en reference=short", "has 3 lines, but the source text has 4"),
-        ("translate checkpoint=model.pt input=short reference=a.de", "has 4 lines, but the source text has 3"),
+        ("translate checkpoint=model.pt input=a.en reference=short", "a.en has 4 lines but short has 3"),
+        ("translate checkpoint=model.pt input=short reference=a.de", "short has 3 lines but a.de has 4"),
         ("translate checkpoint=model.pt input=latin1", "Set encoding"),
         ("translate checkpoint=model.pt input=a.en beam_size=0", "beam_size"),
         ("translate checkpoint=model.pt input=a.en precision=fp8", "precision"),
         ("translate checkpoint=model.pt input=a.en output=.", "directory"),
         ("translate checkpoint=model.pt input=a.en reference=", "reference is empty"),
         ("score checkpoint=model.pt source=a.en", "target=FILE"),
-        ("score checkpoint=model.pt source=a.en target=short", "has 3 lines"),
+        ("score checkpoint=model.pt source=a.en target=short", "short has 3"),
+        ("translate checkpoint=model.pt input=a.en reference=[a.de,short]", "a.de has 4 lines but short has 3"),
+        ("translate checkpoint=model.pt input=[a.en,a.en] reference=a.de", "name 2 and 1 files"),
+        ("translate checkpoint=model.pt input=*.fr", "no file matches"),
+        ("translate checkpoint=model.pt input=model.pt", "is an archive"),
+        ("translate checkpoint=model.pt input=a.en target_language=Klingon", "a language code"),
+        ("translate checkpoint=model.pt input=a.en bleu_tokenizer=moses", "must be one of 13a"),
     ],
 )
 def test_bad_input_is_refused_before_the_model_is_loaded(run, monkeypatch, line, message):

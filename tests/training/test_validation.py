@@ -40,6 +40,13 @@ def test_loss_is_per_target_token_and_without_dropout(model_and_corpus):
     assert evaluation.bleu < 20 and evaluation.chrf < 20
 
 
+def test_every_reference_and_the_chosen_tokeniser_count(model_and_corpus):
+    held_out = HeldOut(LEARNT.sources, LEARNT.targets[::-1], [LEARNT.targets], language="ko")
+    evaluation = evaluate(*model_and_corpus, held_out, 2)
+    assert (evaluation.bleu, evaluation.chrf) == pytest.approx((100, 100))
+    assert evaluation.signature.startswith("nrefs:2") and "tok:char" in evaluation.signature
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
 def test_a_live_model_of_strided_views_is_judged_and_left_alone(model_and_corpus, tmp_path, dtype, device):
