@@ -5,8 +5,8 @@ defaults:
   - override /model: transformer-tiny
 
 precision: auto
-batch_size: 256
-max_epochs: 60
+batch_tokens: 4096
+max_epochs: 100
 data:
   vocab_size: 8000
 model:
@@ -17,10 +17,10 @@ optim:
   beta2: 0.98
   weight_decay: 0.1
   label_smoothing: 0.1
-  warmup_steps: 600
+  warmup_steps: 1000
   decay: linear
 validation:
-  every_steps: 500
+  every_steps: 1000
   target_bleu: 38
 checkpoint:
   save: true

@@ -4,10 +4,28 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nmt.engine.kernels.fused.common import AGAIN, ONCE, await_previous_kernel, load, prefetch, tanh, widen, zeros_for
+from nmt.engine.kernels.fused.common import (
+    AGAIN,
+    ONCE,
+    await_previous_kernel,
+    dot_precision,
+    load,
+    prefetch,
+    rounded,
+    tanh,
+    widen,
+    zeros_for,
+)
 from nmt.engine.kernels.layout import accumulator
 from nmt.model.nematus.kernels.fused import tiles
-from nmt.model.nematus.kernels.fused.gates import apply_gates, gate_slopes, gates_backward, load_gates, store_gates
+from nmt.model.nematus.kernels.fused.gates import (
+    apply_gates,
+    gate_slopes,
+    gates_backward,
+    load_gates,
+    store_for_product,
+    store_gates,
+)
 from nmt.model.nematus.kernels.layout import AttentionStep, Extent, StepGradients
 
 
@@ -107,7 +125,7 @@ def attend_kernel(
 @triton.jit
 def cell_backward_kernel(
     VALUES, CARRY, D_OUTPUT, SAVED, OLD, D_INPUT, D_STATE, D_ALIGNMENT, STARTS, LENGTHS, LABELS, positions,
-    H: tl.constexpr, STRIDE: tl.constexpr, PROJECTED_STRIDE: tl.constexpr, AHEAD: tl.constexpr,
+    H: tl.constexpr, STRIDE: tl.constexpr, PROJECTED_STRIDE: tl.constexpr, AHEAD: tl.constexpr, PRECISION: tl.constexpr,
     BS: tl.constexpr, BN: tl.constexpr, EVICT: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
     """Back through the second cell's gates and the weighted sum of the values."""
@@ -127,7 +145,7 @@ def cell_backward_kernel(
         tl.atomic_add(D_ALIGNMENT + b * positions + first + s, tl.sum(terms, 1), first + s < length, sem="relaxed")
         first += BS
     store_gates(D_INPUT + b * 3 * H + n, d_input, n < H, H, ONCE)
-    store_gates(D_STATE + b * PROJECTED_STRIDE + n, d_state, n < H, H)
+    store_for_product(D_STATE + b * PROJECTED_STRIDE + n, d_state, n < H, H, PRECISION)
     tl.debug_barrier()  # another warp may have yet to read the carry
     tl.store(CARRY + b * H + n, d_old)
 
@@ -135,7 +153,7 @@ def cell_backward_kernel(
 @triton.jit
 def query_gradient_kernel(
     KEYS, QUERIES, SCORE_WEIGHT, ALIGNMENT, D_ALIGNMENT, D_SCORES, D_QUERIES, STARTS, LENGTHS, LABELS, positions,
-    STRIDE: tl.constexpr, QUERY_STRIDE: tl.constexpr, SPAN: tl.constexpr,
+    STRIDE: tl.constexpr, QUERY_STRIDE: tl.constexpr, SPAN: tl.constexpr, PRECISION: tl.constexpr,
     BS: tl.constexpr, BN: tl.constexpr, EVICT: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
     """Back through the softmax and the tanh, which is computed again rather than stored."""
@@ -158,7 +176,7 @@ def query_gradient_kernel(
         rows = _fetch(keys + n, first + s, length, STRIDE, EVICT)
         chunk = load(ALIGNMENT + at + first + s, first + s < length)
         d_chunk = load(D_ALIGNMENT + at + first + s, first + s < length)
-    tl.store(D_QUERIES + b * QUERY_STRIDE + n, tl.sum(total, 0) * weight)
+    tl.store(D_QUERIES + b * QUERY_STRIDE + n, rounded(tl.sum(total, 0) * weight, PRECISION))
 
 
 @triton.jit(do_not_specialize=["steps"])
@@ -221,7 +239,7 @@ class Attention:
         tile, sentences = self._tile("d_cell", extent, units), (*extent.sentences, labels, positions)
         cell_backward_kernel[units // tile.columns, len(labels)](
             self.values, carry, d_output, saved, state, d_input, d_projected, d_alignment, *sentences,
-            units, self.stride, projected.stride(0), tile.ahead, **tile.options(),
+            units, self.stride, projected.stride(0), tile.ahead, dot_precision(state.dtype), **tile.options(),
         )  # fmt: skip
         tile, queries, d_queries = (
             self._tile("d_query", extent, width),
@@ -230,7 +248,7 @@ class Attention:
         )
         query_gradient_kernel[width // tile.columns, len(labels)](
             self.keys, queries, self.score_weight, alignment, d_alignment, d_scores, d_queries, *sentences,
-            self.stride, queries.stride(0), triton.next_power_of_2(positions), **tile.options(),
+            self.stride, queries.stride(0), triton.next_power_of_2(positions), dot_precision(state.dtype), **tile.options(),
         )  # fmt: skip
 
     def key_gradients(

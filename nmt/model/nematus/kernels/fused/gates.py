@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from nmt.engine.kernels.fused.common import AGAIN, ONCE, load, sigmoid, tanh
+from nmt.engine.kernels.fused.common import AGAIN, ONCE, load, rounded, sigmoid, tanh
 
 
 @triton.jit
@@ -15,6 +15,12 @@ def load_gates(pointer, mask, H: tl.constexpr, EVICT: tl.constexpr = AGAIN):
 def store_gates(pointer, gates, mask, H: tl.constexpr, EVICT: tl.constexpr = AGAIN):
     for gate in tl.static_range(3):
         tl.store(pointer + gate * H, gates[gate], mask, eviction_policy=EVICT)
+
+
+@triton.jit
+def store_for_product(pointer, gates, mask, H: tl.constexpr, PRECISION: tl.constexpr):
+    for gate in tl.static_range(3):
+        tl.store(pointer + gate * H, rounded(gates[gate], PRECISION), mask)
 
 
 @triton.jit

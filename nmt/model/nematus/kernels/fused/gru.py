@@ -6,9 +6,16 @@ import triton.language as tl
 from torch import Tensor
 
 from nmt.engine.kernels.fused import card
-from nmt.engine.kernels.fused.common import ONCE, await_previous_kernel, load
+from nmt.engine.kernels.fused.common import ONCE, await_previous_kernel, dot_precision, load
 from nmt.model.nematus.kernels.fused import tiles
-from nmt.model.nematus.kernels.fused.gates import apply_gates, gate_slopes, gates_backward, load_gates, store_gates
+from nmt.model.nematus.kernels.fused.gates import (
+    apply_gates,
+    gate_slopes,
+    gates_backward,
+    load_gates,
+    store_for_product,
+    store_gates,
+)
 from nmt.model.nematus.kernels.fused.product import StepWeight, launch_add_product, step_product
 from nmt.model.nematus.kernels.fused.rows import DECODING, Reading, annotation, block_tile, find_slots
 
@@ -48,7 +55,7 @@ def gru_forward_kernel(
 def gru_backward_kernel(
     CARRY, SAVED, OLD, D_INPUT, D_STATE, D_ANNOTATIONS, STARTS, LENGTHS, step, rows,
     H: tl.constexpr, INPUT: tl.constexpr, DIM: tl.constexpr, C: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr, EARLY: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, PRECISION: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
     m, n = block_tile(tl.program_id(2), BM, BN)
     direction = tl.program_id(1)
@@ -59,7 +66,7 @@ def gru_backward_kernel(
     await_previous_kernel(EARLY)
     carry = CARRY + (direction * rows + m) * H + n
     d_input, d_state, d_old = gates_backward(load(carry, live) + d_output, slopes)
-    store_gates(D_STATE + slot * 3 * H + n, d_state, live, H)
+    store_for_product(D_STATE + slot * 3 * H + n, d_state, live, H, PRECISION)
     tl.store(carry, d_old, live)
     store_gates(D_INPUT + slot * INPUT + n, d_input, live, H, ONCE)
 
@@ -111,7 +118,7 @@ def launch_step_backward(
     directions, width = (1, 0) if d_annotations is None else (2, d_annotations.shape[1])
     gru_backward_kernel[tile.grid(directions, rows, units)](
         carry, saved, old, d_input, d_state, d_annotations, *reading, rows, units, d_input.stride(0) // directions,
-        dim, width, tile.rows, tile.columns, num_warps=tile.warps, **card.early(),
+        dim, width, tile.rows, tile.columns, dot_precision(old.dtype), num_warps=tile.warps, **card.early(),
     )  # fmt: skip
 
 

@@ -39,14 +39,19 @@ class StepWeight:
 @triton.jit
 def step_product(
     rows, live, columns, first, last, gate_stride: tl.constexpr, depth_stride: tl.constexpr, GATES: tl.constexpr,
-    BK: tl.constexpr, PRECISION: tl.constexpr,
+    BK: tl.constexpr, PRECISION: tl.constexpr, ROUNDS: tl.constexpr = True,
 ):  # fmt: skip
-    """One tile of `rows @ columns` for each gate, from pointers [BM, 1] and [1, BN], over a range of the depth."""
+    """One tile of `rows @ columns` for each gate, from pointers [BM, 1] and [1, BN], over a range of the depth.
+
+    Rounding the rows to TF32 here is slow, so the backward kernels store theirs already rounded.
+    """
     k, zero = tl.arange(0, BK), zeros_for(rows, (rows.shape[0], columns.shape[1]))
     left, right = rows + k[None, :], columns + k[:, None] * depth_stride
     reset, update, candidate = zero, zero, zero
     for block in range(first // BK, last // BK):
-        x, at = rounded(tl.load(left + block * BK, live, 0.0), PRECISION), right + block * (BK * depth_stride)
+        x, at = tl.load(left + block * BK, live, 0.0), right + block * (BK * depth_stride)
+        if ROUNDS:
+            x = rounded(x, PRECISION)
         reset = tl.dot(x, tl.load(at), reset, PRECISION, out_dtype=zero.dtype)
         if GATES == 3:
             update = tl.dot(x, tl.load(at + gate_stride), update, PRECISION, out_dtype=zero.dtype)
@@ -76,7 +81,7 @@ def add_product_kernel(
     row, weight = direction * rows + m, WEIGHT + direction * DEPTH * WIDTH + n * WN
     x = X + (slot if PACKED else row) * DEPTH
     await_previous_kernel(EARLY)
-    product = step_product(x, live, weight, first, last, 0, WK, 1, BK, PRECISION)[0]
+    product = step_product(x, live, weight, first, last, 0, WK, 1, BK, PRECISION, ROUNDS=False)[0]
     tl.atomic_add(OUT + row * WIDTH + n, product, live, sem="relaxed")
 
 

@@ -6,12 +6,11 @@ import triton.language as tl
 from torch import Tensor
 
 from nmt.engine.kernels.fused import card, matmul
-from nmt.engine.kernels.fused.common import await_previous_kernel, load, prefetch, widen
+from nmt.engine.kernels.fused.common import await_previous_kernel, load, widen
 from nmt.model.transformer.kernels.fused import tiles
 from nmt.model.transformer.kernels.fused.sums import add_column_sums
 from nmt.model.transformer.kernels.layout import Expansion, Sums
 
-TRY = {"TR": True, "PF": False}
 ROOT_HALF, NORMAL_PEAK = tl.constexpr(0.7071067811865476), tl.constexpr(0.3989422804014327)
 
 
@@ -45,7 +44,7 @@ def activation_kernel(X, HIDDEN, size, ACTIVATION: tl.constexpr, BLOCK: tl.const
 def expand_backward_kernel(
     D_OUTPUT, WEIGHT, PRODUCT, KEPT, D_HIDDEN, D_BIAS, tokens, sums_stride,
     DEPTH: tl.constexpr, WIDTH: tl.constexpr, ACTIVATION: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, EARLY: tl.constexpr, TR: tl.constexpr, PF: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
     """With `PRODUCT`, cuBLAS has done the product."""
     block, n = tl.program_id(0) // (WIDTH // BN), tl.program_id(0) % (WIDTH // BN) * BN + tl.arange(0, BN)
@@ -53,21 +52,10 @@ def expand_backward_kernel(
     live, i = m < tokens - block * BM, m * WIDTH + n[None, :]
     await_previous_kernel(EARLY)
     if PRODUCT is None:
-        if PF:
-            lines = tl.arange(0, BM * BN // 64) * 64
-            prefetch(
-                KEPT
-                + (first + tl.minimum(lines // BN, tokens - block * BM - 1)) * WIDTH
-                + tl.program_id(0) % (WIDTH // BN) * BN
-                + lines % BN
-            )
-        k, d = tl.arange(0, BK), tl.zeros((BN, BM) if TR else (BM, BN), tl.float32)
+        k, d = tl.arange(0, BK), tl.zeros((BM, BN), tl.float32)
         left, right = D_OUTPUT + first * DEPTH + m * DEPTH + k[None, :], WEIGHT + k[:, None] * WIDTH + n[None, :]
         for step in range(DEPTH // BK):
-            a, b = tl.load(left + step * BK, live, 0.0), tl.load(right + step * (BK * WIDTH))
-            d = tl.dot(tl.trans(b), tl.trans(a), d) if TR else tl.dot(a, b, d)
-        if TR:
-            d = tl.trans(d)
+            d = tl.dot(tl.load(left + step * BK, live, 0.0), tl.load(right + step * (BK * WIDTH)), d)
     else:
         d = load(PRODUCT + first * WIDTH + i, live)
     d = _through_activation(d, tl.load(KEPT + first * WIDTH + i, live, 0.0), ACTIVATION)
@@ -90,5 +78,5 @@ def expand_backward(d_output: Tensor, weight: Tensor, expansion: Expansion, d_bi
     tile = tiles.expand_backward(depth, width, d_output.dtype)
     expand_backward_kernel[(triton.cdiv(tokens, tile.rows) * (width // tile.columns),)](
         d_output, weight, None if tile.depth else d_output @ weight, hidden if activation == "relu" else d_hidden,
-        d_hidden, d_bias, tokens, d_bias.stride(0), depth, width, activation, BK=tile.depth, **TRY, **tile.options(),
+        d_hidden, d_bias, tokens, d_bias.stride(0), depth, width, activation, BK=tile.depth, **tile.options(),
     )  # fmt: skip

@@ -46,10 +46,7 @@ def expand_backward(depth: int, width: int, dtype: torch.dtype) -> Tile:
 def attention(head_width: int, dtype: torch.dtype, short: bool = True, backward: bool = False) -> Tile:
     """Tokens, and the columns of a head that one block takes. A wider head is shared between blocks."""
     columns = max(triton.next_power_of_2(head_width), 16)
-    if dtype.itemsize == 2:
-        return (
-            Tile(64, columns, 4, registers=128 if backward else 96)
-            if short and columns <= 64
-            else Tile(64, min(columns, 128), 4)
-        )
-    return Tile(32, min(columns, 256 // dtype.itemsize), 4)
+    if dtype.itemsize > 2:
+        return Tile(32, min(columns, 256 // dtype.itemsize), 4)
+    registers = (128 if backward else 96) if short and columns <= 64 else None
+    return Tile(64, min(columns, 128), 4, registers=registers)
