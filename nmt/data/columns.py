@@ -1,6 +1,7 @@
 """Whether a table has a header, and which of its columns are the source and the target."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,8 @@ SIDE_WORDS = (
     {"source", "src", "input", "original"},
     {"target", "tgt", "trg", "output", "translation", "translated", "reference", "ref"},
 )
-OTHER_WORDS = {"text", "sentence", "sent", "segment", "word", "phrase", "language", "lang", "id", "score", "url"}
+HEADER_WORDS = {"text", "sentence", "sent", "segment", "word", "phrase", "language", "lang", "id", "score", "url"}
+HEADER_WORDS.update(*SIDE_WORDS)
 NOT_TEXT = re.compile(
     r"""[-+\d.,:/%\s]+ | [-+]?[\d.,]+e[-+]?\d+   # a number or a date
     | (?=\S*\d)[a-z\d_.:/\#|-]+ | [a-f\d]{16,}   # an id or a hash
@@ -23,7 +25,11 @@ NOT_TEXT = re.compile(
     | CC-BY\ .*Attribution:.*                    # Tatoeba's credits""",
     re.VERBOSE | re.IGNORECASE,
 )
-SHOWN_CHARACTERS = 40
+SHOWN_COLUMNS, SHOWN_CHARACTERS = 20, 40
+
+
+class _Unclear(Exception):
+    """Why no two columns could be chosen."""
 
 
 @dataclass
@@ -48,9 +54,10 @@ class Column:
 
     @cached_property
     def language(self) -> str | None:
-        if not self.name or (whole := language_named(self.name)):
-            return self.name and whole
-        return next(filter(None, (language_named(word) for word in _words(self.name) if word != "id")), None)
+        words = [word for word in _words(self.name or "") if word not in HEADER_WORDS]
+        # Whole, src_de would be Sardinian as spoken in Germany.
+        names = [self.name, *words] if self.name and self.side is None else words
+        return next(filter(None, map(language_named, names)), None)
 
     @property
     def side(self) -> int | None:
@@ -68,64 +75,73 @@ def columns_of(names: list[str] | None, rows: list[list[Any]]) -> list[Column]:
 
 
 def is_header(cells: list[str], rows_below: list[list[str]], reading: Reading) -> bool:
-    below = columns_of(cells, rows_below)
     wanted = {_spelling(str(name)) for name in reading.columns or [] if not _is_number(name)}
     if wanted and wanted <= set(map(_spelling, cells)):
         return True
-    if any(_is_text(cell) and cell and not column.is_text for cell, column in zip(cells, below, strict=True)):
-        return all(map(_is_short_name, cells))  # a word above numbers
-    known = {column.language or column.name for column in below if column.is_text and _is_known_name(column.name)}
-    return len(known) >= 2 and all(map(_is_short_name, cells))
+    if (filled := list(filter(None, cells))) == list(map(str, range(len(filled)))):  # how pandas names columns
+        return True
+    columns = columns_of(cells, rows_below)
+    is_word_above_numbers = any(column.name and _is_text(column.name) and not column.is_text for column in columns)
+    known = {column.language or column.name for column in columns if column.is_text and _is_known_name(column.name)}
+    return (is_word_above_numbers or len(known) >= 2) and all(map(_is_short_name, cells))
 
 
 def choose(columns: list[Column], reading: Reading, path: Path, ordered: bool = True) -> tuple[Column, Column]:
     """`ordered` is whether the columns' order may say which is the source."""
-
-    def refusal(problem: str) -> UserError:
+    if not any(column.cells for column in columns):
+        raise UserError(f"No usable pair in {path}: no row has text on both sides.")
+    try:
+        if reading.columns:
+            return _as_asked(columns, list(map(str, reading.columns)))
+        return _as_evident(_candidates(columns), reading.languages, ordered)
+    except _Unclear as problem:
         first_row = ", ".join(
             f"{column.number}{f' ({column})' if column.name else ''}: {str(column.cells[0])[:SHOWN_CHARACTERS]!r}"
-            for column in columns[:20]
+            for column in columns[:SHOWN_COLUMNS]
             if column.cells
         )
-        usable = _candidates(columns)[:2]
-        example = ",".join(c.name if c.name and c.name.isidentifier() else str(c.number) for c in usable)
-        remedy = (
-            f"Give the source's and the target's, such as data.columns=[{example}]."
-            if len(usable) == 2
-            else "Two columns of text are needed. If this is what you train on, save each side as a text file."
-        )
-        return UserError(f"{path}: {problem}. The first row is {first_row}. {remedy}")
+        raise UserError(f"{path}: {problem}. The first row is {first_row}. {_remedy(columns)}") from None
 
-    if reading.columns:
-        chosen = []
-        for wanted in map(str, reading.columns):
-            if len(found := _matching(columns, wanted)) != 1:
-                raise refusal(f"data.columns asks for {wanted}, which {len(found) or 'no'} columns match")
-            if not found[0].is_text:
-                raise refusal(f"data.columns asks for {found[0]}, which holds numbers, ids or URLs and not text")
-            chosen += found
-        if chosen[0] is chosen[1]:
-            raise refusal(f"data.columns asks for {chosen[0]} twice")
-        return chosen[0], chosen[1]
 
-    candidates = _candidates(columns)
+def _as_asked(columns: list[Column], names: list[str]) -> tuple[Column, Column]:
+    chosen = []
+    for name in names:
+        if len(found := _matching(columns, name)) != 1:
+            raise _Unclear(f"data.columns asks for {name}, which {len(found) or 'no'} columns match")
+        if not found[0].is_text:
+            raise _Unclear(f"data.columns asks for {found[0]}, which holds numbers, ids or URLs and not text")
+        chosen += found
+    if chosen[0] is chosen[1]:
+        raise _Unclear(f"data.columns asks for {chosen[0]} twice")
+    return chosen[0], chosen[1]
+
+
+def _as_evident(candidates: list[Column], languages: Sequence[str | None], ordered: bool) -> tuple[Column, Column]:
+    """By language, by names such as source and target, or by order. One side's column may leave only one other."""
+    if len(candidates) < 2:
+        raise _Unclear("fewer than two columns hold text, and not numbers, ids or URLs")
     sides = []
-    for side, language in enumerate(reading.languages):
-        if language and sum(bool(column.language) for column in candidates) >= 2:
+    for side, language in enumerate(languages):
+        if language and all(column.language for column in candidates):
             if not (found := _matching(candidates, language)):
-                raise refusal(f"no column is in the {('source', 'target')[side]} language, {language}")
+                raise _Unclear(f"no column is in the {('source', 'target')[side]} language, {language}")
         else:
             found = [column for column in candidates if column.side == side]
         sides.append(found)
     if ordered and not any(sides) and len(candidates) == 2:
         return candidates[0], candidates[1]
-    source, target = (
-        found or [column for column in candidates if column not in other]
-        for found, other in zip(sides, reversed(sides), strict=True)
-    )
+    source = sides[0] or [column for column in candidates if column not in sides[1]]
+    target = sides[1] or [column for column in candidates if column not in sides[0]]
     if len(source) == len(target) == 1 and source != target:
         return source[0], target[0]
-    raise refusal("it is not clear which columns are the source and the target")
+    raise _Unclear("it is not clear which columns are the source and the target")
+
+
+def _remedy(columns: list[Column]) -> str:
+    if len(usable := _candidates(columns)) < 2:
+        return "If these are what you train on, save each side as a text file."
+    names = [column.name if re.fullmatch(r"[\w-]+", column.name or "") else column.number for column in usable]
+    return f"Give the source's and the target's, such as data.columns=[{names[0]},{names[1]}]."
 
 
 def _candidates(columns: list[Column]) -> list[Column]:
@@ -179,8 +195,8 @@ def _is_short_name(cell: str) -> bool:
 
 def _is_known_name(name: str | None) -> bool:
     """Made only of the words that headers use, as in `source_text` or `English sentences`."""
-    words, known = _words(name or ""), OTHER_WORDS.union(*SIDE_WORDS)
-    others = [word for word in words if word not in known and word.removesuffix("s") not in known]
+    words = _words(name or "")
+    others = [word for word in words if word.removesuffix("s") not in HEADER_WORDS]
     if len(others) > 1:
         return bool(language_named(str(name)) or ("(" in str(name) and language_named(others[0])))
     return bool(words) and all(map(language_named, others))

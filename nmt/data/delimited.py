@@ -48,7 +48,8 @@ def head_of(rows: Iterable[Row]) -> list[Row]:
 
 def csv_delimiter(lines: Lines, path: Path) -> str:
     """The one that cuts the most rows into equally many cells. A tie goes to the one that is rarer in text."""
-    return max("\t;,", key=lambda delimiter: _usual_width(lines(), path, delimiter)[1])
+    rows = {delimiter: _usual_width(lines(), path, delimiter)[1] for delimiter in "\t;,"}
+    return max(rows, key=rows.__getitem__) if any(rows.values()) else ","
 
 
 def is_spreadsheet_tsv(lines: Lines, path: Path, rows: int | None) -> tuple[bool, list[str]]:

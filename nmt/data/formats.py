@@ -9,7 +9,7 @@ from pathlib import Path
 from nmt.data.text import OPENERS, decode_blocks, read_bytes, split_lines
 from nmt.errors import UserError
 
-HEAD_BYTES = 4096
+HEAD_BYTES = 1 << 16  # a licence may come before the tag that tells
 BY_NAME = {
     "TSV": ".tsv .tab",
     "CSV": ".csv",
@@ -21,7 +21,7 @@ BY_NAME = {
     "document": ".docx .doc .odt .pdf .rtf",
 }
 BY_SIGNATURE = {
-    "workbook": rb"\xd0\xcf\x11\xe0|PK\x03\x04.*(xl/|spreadsheet)",
+    "workbook": rb"\xd0\xcf\x11\xe0|PK\x03\x04.*(xl/work|xl/_rels|opendocument\.spreadsheet)",
     "archive": rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|.{257}ustar[ \0]",
     "document": rb"%PDF-",
     "Parquet": rb"PAR1\x15",

@@ -1,6 +1,5 @@
 """Languages by their codes and names, and the BLEU tokeniser that suits each."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.util import find_spec
@@ -36,7 +35,7 @@ def language_named(name: str) -> str | None:
             tag = language_tag(langcodes.find(name).to_tag())
     if not tag or not (language := langcodes.get(tag)).language:
         return None
-    is_unmistakable = len(language.language) == 2 or re.search("[-_]", name)
+    is_unmistakable = len(language.language) == 2 or language.script
     return tag if is_unmistakable or language.speaking_population() >= FEWEST_SPEAKERS else None
 
 

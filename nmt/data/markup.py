@@ -126,7 +126,8 @@ def _elements(pieces: Iterable[bytes], path: Path | None, *names: str) -> Iterat
                     f"{MAX_ELEMENT_BYTES:,} bytes."
                 )
     except etree.XMLSyntaxError as error:
-        raise UserError(f"{path or 'Standard input'}, line {error.lineno}, is not valid XML: {error.msg}.") from error
+        reason = error.msg.partition(", line ")[0].strip()
+        raise UserError(f"{path or 'Standard input'}, line {error.lineno or 1}, is not valid XML: {reason}.") from error
 
 
 def _text(segment: Any, path: Path | None) -> str:

@@ -11,7 +11,7 @@ from nmt.data.formats import Reading
 from nmt.data.progress import progress
 from nmt.data.sentences import TEST_SETS, misaligned, sentence_blocks
 from nmt.data.tables import Row, Table, open_table, table_format
-from nmt.data.text import BOM, composed, split_lines, tidy
+from nmt.data.text import BOM, composed, read_bytes, split_lines, tidy
 from nmt.errors import UserError
 
 MAX_LINES = 200_000_000
@@ -29,6 +29,10 @@ class TextFiles:
     @property
     def paths(self) -> list[Path]:
         return [self.source, *self.targets]
+
+    def blocks(self, reading: Reading) -> list[Iterator[str]]:
+        """The source's and the first target's."""
+        return [sentence_blocks(self.source, "source", reading), sentence_blocks(self.targets[0], "target", reading)]
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ def with_languages_of(first: Part, reading: Reading) -> Reading:
     if isinstance(first, TextFiles):
         return reading
     source, target = (column.language for column in open_table(first.path, first.kind, reading, glance=True).columns)
-    if source == target:
+    if not source or not target or source == target:
         return reading
     return replace(reading, languages=(reading.languages[0] or source, reading.languages[1] or target))
 
@@ -115,10 +119,13 @@ class ParallelText:
     def __init__(self, parts: Sequence[Part], reading: Reading) -> None:
         self.parts, self.reading = parts, reading
         self.rows = self.characters = 0
-        self.notes: list[str] = []
-        self._checked = [
-            self._check_text(part) if isinstance(part, TextFiles) else self._check_table(part) for part in parts
-        ]
+        self._notes: list[str] = []
+        self._checked: list[tuple[TextFiles | Table, int]] = []  # each with its rows up to the last that has text
+        for part in parts:
+            self._checked.append(self._check_text(part) if isinstance(part, TextFiles) else self._check_table(part))
+            self.rows += self._checked[-1][1]
+            if self.rows > MAX_LINES:
+                raise UserError(f"With {part.paths[0]}, the corpus is over the limit of {MAX_LINES:,} lines.")
         self.first_pair = self._find_first_pair()
 
     def chunks(self, task: str) -> Iterator[Rows]:
@@ -136,43 +143,30 @@ class ParallelText:
         pairs = parse([row for chunk in self.chunks("Sampling") for row in chunk if draw() < share])
         return pairs if pairs.sources else parse([self.first_pair])
 
-    def _rows_of(self, part: TextFiles | Table) -> Iterator[Row]:
-        if not isinstance(part, TextFiles):
-            return part.rows()
-        sides = zip(part.paths, ("source", "target"), strict=True)
-        return zip(*(split_lines(sentence_blocks(path, side, self.reading)) for path, side in sides), strict=False)
+    def notes(self) -> list[str]:
+        """Oddities of these files, after a whole pass over them."""
+        tables = [part for part, _ in self._checked if not isinstance(part, TextFiles)]
+        return list(dict.fromkeys(self._notes + [note for table in tables for note in table.notes()]))
 
-    def _check_text(self, files: TextFiles) -> tuple[TextFiles | Table, int]:
-        source, target = files.paths
-        lines, text_ends = zip(
-            *(
-                self._measure(path, sentence_blocks(path, side, self.reading))
-                for path, side in ((source, "source"), (target, "target"))
-            ),
-            strict=True,
-        )
+    def _rows_of(self, part: TextFiles | Table) -> Iterator[Row]:
+        if isinstance(part, TextFiles):
+            return zip(*map(split_lines, part.blocks(self.reading)), strict=False)
+        return part.rows()
+
+    def _check_text(self, files: TextFiles) -> tuple[TextFiles, int]:
+        lines, text_ends = zip(*map(self._measure, files.paths, files.blocks(self.reading)), strict=True)
         if lines[0] != lines[1] and text_ends[0] != text_ends[1]:
-            raise misaligned(source, text_ends[0], target, text_ends[1])
-        self.notes += uneven_end_notes(*text_ends)
-        self._add_rows(max(text_ends), source)
+            raise misaligned(files.source, text_ends[0], files.targets[0], text_ends[1])
+        self._notes += uneven_end_notes(*text_ends)
         return files, max(text_ends)
 
-    def _check_table(self, file: TableFile) -> tuple[TextFiles | Table, int]:
+    def _check_table(self, file: TableFile) -> tuple[Table, int]:
         table = open_table(file.path, file.kind, self.reading)
-        blocks = ("\n".join("\t".join(row).replace("\n", " ") for row in chunk) for chunk in _chunked(table.rows()))
-        if self.reading.verbatim and file.kind == "TSV":
-            for _ in blocks:  # for the table's notes; the sample's size goes by the whole lines
-                pass
-            blocks = sentence_blocks(file.path, "source", self.reading)  # type: ignore[assignment]
-        rows = self._measure(file.path, blocks)[1]
-        self.notes += table.notes()
-        self._add_rows(rows, file.path)
-        return table, rows
-
-    def _add_rows(self, rows: int, path: Path) -> None:
-        self.rows += rows
-        if self.rows > MAX_LINES:
-            raise UserError(f"With {path}, the corpus is over the limit of {MAX_LINES:,} lines.")
+        if self.reading.verbatim and file.kind == "TSV":  # its further columns count towards its size
+            blocks = self.reading.blocks(read_bytes(file.path), file.path)
+        else:
+            blocks = ("\n".join("\t".join(row).replace("\n", " ") for row in rows) for rows in _chunked(table.rows()))
+        return table, self._measure(file.path, blocks)[1]
 
     def _measure(self, path: Path, blocks: Iterator[str]) -> tuple[int, int]:
         """Adds up a file's characters. Gives its lines, and the number of its last line with text."""
@@ -183,7 +177,7 @@ class ParallelText:
                     text_end = lines + with_text.count("\n") + 1
                 lines += block.count("\n") + 1
                 # The sample that is learnt from depends on this count, so it must not depend on the file's form.
-                characters += len(block if self.reading.verbatim else _as_typed(block)) + 1
+                characters += len(block if self.reading.verbatim else _without_form(block)) + 1
                 bar.update(lines - bar.n)
                 if lines > MAX_LINES or characters > MAX_CHARACTERS:
                     raise UserError(
@@ -213,7 +207,7 @@ def _chunked(rows: Iterator[Row]) -> Iterator[Rows]:
         yield chunk
 
 
-def _as_typed(block: str) -> str:
+def _without_form(block: str) -> str:
     return composed(block).replace("\r", "").replace(BOM, "")
 
 

@@ -7,12 +7,11 @@ from pathlib import Path
 from nmt.data.cache import cached_corpus
 from nmt.data.config import SIDES, SPLITS, DataConfig
 from nmt.data.corpus import Corpus, HeldOut, Tokenizers
-from nmt.data.formats import Reading, format_by_name
+from nmt.data.formats import Reading
 from nmt.data.held_out import count_seen, read_held_out
 from nmt.data.multi30k import is_published, multi30k_file
 from nmt.data.pairs import ParallelText, Part, TableFile, TextFiles, one_file, with_languages_of
 from nmt.data.paths import match_up
-from nmt.data.sentences import sentence_blocks
 from nmt.data.store import write_corpus
 from nmt.data.synthetic import synthetic_corpus
 from nmt.data.tokenizers import state_digest
@@ -77,19 +76,14 @@ def _training_corpus(
 
     for part in parts:  # refuse what is plainly no corpus before hashing all of it
         if isinstance(part, TextFiles):
-            for path, side in zip(part.paths, SIDES, strict=True):
-                next(sentence_blocks(path, side, reading), None)
+            for blocks in part.blocks(reading):
+                next(blocks, None)
     files = [path for part in parts for path in part.paths]
     inputs = {f"text {i}": path for i, path in enumerate(files)}
     inputs |= {key: file for key in config.tokenizer_keys if (file := config.path(key))}
-    settings = {
-        "formats": [part.kind if isinstance(part, TableFile) else format_by_name(part.source) for part in parts],
-        "reading": [codecs.lookup(reading.encoding).name, reading.columns, reading.languages, reading.verbatim],
-        "tokenizers": list(map(state_digest, tokenizers))
-        if tokenizers
-        else [config.tokenizer_kind, config.vocab_size, joint],
-        "max_length": config.max_length,
-    }
+    forms = [[part.kind, reading.columns, reading.languages] if isinstance(part, TableFile) else None for part in parts]
+    vocabularies = [*map(state_digest, tokenizers)] if tokenizers else [config.tokenizer_kind, config.vocab_size, joint]
+    settings = [forms, codecs.lookup(reading.encoding).name, reading.verbatim, vocabularies, config.max_length]
     return cached_corpus(_name(config, files), inputs, settings, write)
 
 

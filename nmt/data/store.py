@@ -85,7 +85,7 @@ def write_corpus(folder: Path, text: ParallelText, tokenizers: Tokenizers, max_l
                 writer.add(ids, lengths)
     if not (pairs := writers["source"].sentences):
         raise no_usable_pair(text.parts, dropped, _length_advice(long_lengths, max_length))
-    notes = list(dict.fromkeys(text.notes)) + dropped_notes(dropped)
+    notes = text.notes() + dropped_notes(dropped)
     if (share := dropped["too long"] / (pairs + dropped["too long"])) > NOTABLE_LONG_SHARE:
         notes.append(f"{share:.1%} of the pairs were dropped as too long. {_length_advice(long_lengths, max_length)}")
     for side, writer in writers.items():

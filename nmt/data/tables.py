@@ -57,30 +57,37 @@ def open_table(path: Path, kind: str, reading: Reading, glance: bool = False) ->
 
 class _Delimited:
     def __init__(self, path: Path, kind: str, reading: Reading, glance: bool) -> None:
-        self.path, self._lines = path, partial(reading.lines, path)
-        self._is_csv, self._wide_rows, self._first_wide = kind == "CSV", 0, 0
+        self.path, self._reading, self._is_csv = path, reading, kind == "CSV"
+        self._lines = partial(reading.lines, path)
         self._notes: list[str] = []
         self._delimiter: str | None = None  # between cells that may be quoted; None in a raw TSV
+        self._header: list[str] | None = None
+        self._first_line, self._width = 1, 2
+        self._wide_rows = self._first_wide_line = 0
+        self.columns = Column(1, None, []), Column(2, None, [])
         if self._is_csv:
             self._delimiter = delimited.csv_delimiter(self._lines, path)
         elif not reading.verbatim:
-            quoted, self._notes = delimited.is_spreadsheet_tsv(
-                self._lines, path, delimited.HEAD_ROWS if glance else None
-            )
-            self._delimiter = "\t" if quoted else None
+            rows = delimited.HEAD_ROWS if glance else None
+            is_quoted, self._notes = delimited.is_spreadsheet_tsv(self._lines, path, rows)
+            self._delimiter = "\t" if is_quoted else None
+        if self._is_csv or reading.columns or not reading.verbatim:
+            self._find_columns(may_have_header=self._is_csv or not reading.verbatim)
 
-        head = [(line, list(map(tidy, cells))) for line, cells in delimited.head_of(self._cells())]
-        filled = [(line, cells) for line, cells in head if sum(map(bool, cells)) >= 2]  # titles and blanks aside
-        body = [cells for _, cells in filled]
-        self._header: list[str] | None = None
-        self._first_line = 1
-        if not filled or (reading.verbatim and not self._is_csv and not reading.columns):
-            self.columns, self._width = (Column(1, None, []), Column(2, None, [])), 2
+    def _find_columns(self, may_have_header: bool) -> None:
+        head = {line: list(map(tidy, cells)) for line, cells in delimited.head_of(self._cells())}
+        lines = [line for line, cells in head.items() if sum(map(bool, cells)) >= 2]  # titles and blank rows aside
+        body = [head[line] for line in lines]
+        if not body:
             return
-        if (self._is_csv or not reading.verbatim) and is_header(body[0], body[1:], reading):
-            self._header, self._first_line = body.pop(0), filled[0][0] + 1
+        if may_have_header and len(body) > 2 and not all(body[0]) and is_header(body[1], body[2:], self._reading):
+            del body[0], lines[0]  # headings over groups of columns
+        if may_have_header and is_header(body[0], body[1:], self._reading):
+            self._header, self._first_line = body.pop(0), lines[0] + 1
         self._width = len(self._header or []) or min(multimode(map(len, body)))
-        self.columns = choose(columns_of(self._header, body), reading, path)
+        self.columns = choose(columns_of(self._header, body), self._reading, self.path)
+        if self._header or self._width > 2:
+            self._notes += _choice_notes(self.columns, self._reading)
         if not self._header and _may_be_header(body):
             self._notes.append(
                 f"The first row, {body[0][0]!r} and {body[0][1]!r}, is read as a pair. "
@@ -94,37 +101,37 @@ class _Delimited:
 
     def rows(self) -> Iterator[Row]:
         source, target = (column.number - 1 for column in self.columns)
-        width, header, wide_rows = self._width, self._header, 0
-        header_source = header[source] if header else None
-        needed = max(width, source + 1, target + 1)
+        width, header = max(self._width, source + 1, target + 1), self._header
+        self._wide_rows = 0
         for line, cells in self._cells():
             if line < self._first_line:
                 continue
-            if len(cells) != needed:
-                is_wide = any(map(tidy, cells[needed:]))
-                if self._is_csv and (is_wide or (len(cells) < needed and any(map(tidy, cells)))):
-                    raise UserError(
-                        f"{self.path}, line {line}, has {len(cells)} cell(s) where other rows have {width}. "
-                        f"A cell that holds {self._delimiter!r} must be in quotes."
-                    )
-                if is_wide:
-                    wide_rows, self._first_wide = wide_rows + 1, self._first_wide or line
+            if len(cells) != width:
+                self._check_uneven(line, cells, width)
                 if len(cells) < 2:
                     yield ("".join(cells),)
                     continue
-                cells += [""] * (needed - len(cells))
-            if cells[source] != header_source or list(map(tidy, cells)) != header:  # joined files repeat the header
+                cells += [""] * (width - len(cells))
+            # Joining files repeats the header.
+            if not (header and header[source] in cells[source] and header == list(map(tidy, cells))):
                 yield cells[source], cells[target]
-        self._wide_rows = wide_rows
+
+    def _check_uneven(self, line: int, cells: list[str], width: int) -> None:
+        is_wide = any(map(tidy, cells[width:]))
+        if self._is_csv and (is_wide or (len(cells) < width and any(map(tidy, cells)))):
+            raise UserError(
+                f"{self.path}, line {line}, has {len(cells)} cell(s) and not {width}. "
+                f"Cells are separated by {self._delimiter!r}, and one that holds it must be in quotes."
+            )
+        if is_wide:
+            self._wide_rows, self._first_wide_line = self._wide_rows + 1, self._first_wide_line or line
 
     def notes(self) -> list[str]:
-        notes = _choice_notes(self.columns) if self._header or self._width > 2 else []
-        if self._wide_rows:
-            notes.append(
-                f"Columns after the first {self._width} were ignored on {self._wide_rows:,} TSV lines, from line "
-                f"{self._first_wide:,} on. A tab inside a sentence also starts a column."
-            )
-        return notes + self._notes
+        wide = (
+            f"Columns after the first {self._width} were ignored on {self._wide_rows:,} TSV lines, from line "
+            f"{self._first_wide_line:,} on. A tab inside a sentence also starts a column."
+        )
+        return [*self._notes, wide] if self._wide_rows else self._notes
 
 
 class _Keyed:
@@ -138,8 +145,7 @@ class _Keyed:
             is_nested |= head[-1] is not record
             if (characters := characters + len(str(record))) > delimited.HEAD_CHARACTERS:
                 break
-        if not (names := list(dict.fromkeys(name for values in head for name in values))):
-            raise UserError(f"No usable pair in {path}: the text is empty.")
+        names = list(dict.fromkeys(name for values in head for name in values))
         columns = columns_of(names, [[values.get(name) for name in names] for values in head])
         # Hugging Face sorts the languages by the alphabet, whichever is the source.
         self.columns = choose(columns, reading, path, ordered=not is_nested)
@@ -173,11 +179,12 @@ class _Keyed:
         raise UserError(f"{self.path}, {'row' if self._kind == 'Parquet' else 'line'} {number}: {name!r} {problem}.")
 
     def notes(self) -> list[str]:
-        return _choice_notes(self.columns)
+        return _choice_notes(self.columns, self._reading)
 
 
-def _choice_notes(columns: tuple[Column, Column]) -> list[str]:
-    return [f"The source is {columns[0]} and the target is {columns[1]}; data.columns chooses others."]
+def _choice_notes(columns: tuple[Column, Column], reading: Reading) -> list[str]:
+    note = f"The source is {columns[0]} and the target is {columns[1]}; data.columns chooses others."
+    return [] if reading.columns else [note]
 
 
 def _may_be_header(rows: list[list[str]]) -> bool:
