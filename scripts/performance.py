@@ -1,8 +1,8 @@
-"""Measure the figures of docs/performance.md, and print each as a Markdown table.
+"""Measure the figures of docs/performance.md. Each is printed as a table, and saved as JSON for tables.py.
 
 python scripts/performance.py --corpus DIR ratios repeats    (DIR: as for yardstick.py)
 
-Every run goes through the public commands. Their folders are kept under --out.
+Every run goes through the public commands. Their folders and the JSON files are kept under --out.
 """
 
 import argparse
@@ -23,7 +23,12 @@ from nmt.data.config import DataConfig
 from nmt.data.prepare import prepare
 from nmt.measure.record import FILE_NAME, GB, Record
 
-WORKLOADS = ("base", "base-256", "large-80", "large-256")
+WORKLOADS = {
+    "nematus": ("base", "base-256", "large-80", "large-256"),
+    "transformer": ("transformer-small", "transformer-base", "transformer-base-25k", "transformer-big"),
+}
+YARDSTICKS = {"nematus": "yardstick.py", "transformer": "transformer_yardstick.py"}
+OUTSIDE = {"nematus": ("base", 500, 12_500), "transformer": ("transformer-base", 100, 1300)}  # two runs' updates
 # dim_word, dim, batch, vocabulary, longest sentence, dropout. Tile sizes were searched for on none of these.
 UNTUNED = (
     (256, 512, 1, 30_000, 50, 0),
@@ -66,6 +71,18 @@ def data_settings(folder):
     return [f"data.{key}={folder / name}" for key, name in files.items()]
 
 
+def seconds_from_training_to_exit(folder, settings):
+    """By this process's clock. The record names a run's phase while it goes on."""
+    command = [sys.executable, "-m", "nmt.train", *settings, f"hydra.run.dir={folder}"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as run:
+        while not (folder / FILE_NAME).exists() or Record.load(folder).failure.phase != "training":
+            if run.poll() is not None:
+                sys.exit(f"{' '.join(command)} failed.")
+            time.sleep(0.005)
+        start = time.perf_counter()
+    return time.perf_counter() - start
+
+
 def scalars(folder, tag):
     return [event.value for event in EventAccumulator(str(folder)).Reload().Scalars(tag)]
 
@@ -75,7 +92,7 @@ class Figures:
 
     def __init__(self, args):
         self.args, self.out = args, args.out
-        self.europarl = data_settings(args.corpus)
+        self.europarl = [*data_settings(args.corpus), "checkpoint.save=false"]
 
     def _train(self, name, *settings, **environment):
         python("-m", "nmt.train", *settings, f"hydra.run.dir={self.out / name}", **environment)
@@ -87,12 +104,14 @@ class Figures:
         return [path.parent for path in sorted((self.out / name).glob(f"*/{FILE_NAME}"), key=os.path.getmtime)]
 
     def _yardstick(self, corpus, workloads, precision, *options):
-        script = Path(__file__).with_name("yardstick.py")
+        script = Path(__file__).with_name(YARDSTICKS[self.args.family])
         done = python(script, "--corpus", corpus, "--workloads", workloads, "--precisions", precision, *options)
         return [json.loads(line) for line in done.stdout.splitlines()]
 
     def _beside(self, record, baseline):
         row = {"sentences/s": record.sentences_per_s, "yardstick": baseline["sentences_per_s"]}
+        if record.disturbed:
+            sys.exit(f"A run was disturbed. {record.disturbed}")
         row["ratio"] = round(row["sentences/s"] / row["yardstick"], 2)
         if "reserved_gib" in baseline:
             row |= {"GB": round(record.peak_memory_bytes / GB, 2), "yardstick GB": baseline["reserved_gib"]}
@@ -100,12 +119,20 @@ class Figures:
 
     def ratios(self):
         """The four workloads against the compiled yardstick."""
-        workloads = ",".join(WORKLOADS)
+        names = WORKLOADS[self.args.family]
+        workloads = ",".join(names)
         for precision in (self.args.precisions or "fp16").split(","):
             theirs = self._yardstick(self.args.corpus, workloads, precision, "--levels", "compiled")
             ours = self._sweep(f"ratios-{precision}", *self.europarl, f"precision={precision}", f"workload={workloads}")
-            for name, folder, baseline in zip(WORKLOADS, ours, theirs, strict=True):
-                yield {"precision": precision, "workload": name} | self._beside(Record.load(folder), baseline)
+            for name, folder, baseline in zip(names, ours, theirs, strict=True):
+                record = Record.load(folder)
+                row = {"precision": precision, "workload": name} | self._beside(record, baseline)
+                yield row | {
+                    "±": record.sentences_per_s_ci95[1] - record.sentences_per_s,
+                    "target tokens/s": record.target_tokens_per_s,
+                    "mJ a sentence": record.joules_per_sentence and 1000 * record.joules_per_sentence,
+                    "start-up s": record.startup_s,
+                }
 
     def repeats(self):
         """The default run five times, each compared with the one before."""
@@ -121,17 +148,19 @@ class Figures:
 
     def outside(self):
         """The reported rate against a clock outside the program, and its drift over the longer run."""
-        seconds, steps = [], (500, 12_500)
+        workload, *steps = OUTSIDE[self.args.family]
+        seconds, sentences = [], []
         for count in steps:
-            start = time.perf_counter()
-            record = self._train(f"outside-{count}", *self.europarl, "precision=fp16", f"max_steps={count}")
-            seconds.append(time.perf_counter() - start)
-        folder = self.out / f"outside-{steps[1]}"
+            folder = self.out / f"outside-{count}"
+            settings = *self.europarl, f"workload={workload}", "precision=fp16", f"max_steps={count}"
+            seconds.append(seconds_from_training_to_exit(folder, settings))
+            record = Record.load(folder)
+            sentences.append(sum(window["sentences"] for window in record.windows))
         rates, memory = scalars(folder, "speed/sentences_per_s"), scalars(folder, "memory/peak_gb")
         tenth = len(rates) // 10
         yield {
             "reported": record.sentences_per_s,
-            "outside": (steps[1] - steps[0]) * record.batch_size / (seconds[1] - seconds[0]),
+            "outside": (sentences[1] - sentences[0]) / (seconds[1] - seconds[0]),
             "first tenth": sum(rates[:tenth]) / tenth,
             "last tenth": sum(rates[-tenth:]) / tenth,
             "first GB": memory[0],
@@ -238,6 +267,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("figures", nargs="+", choices=figures)
     parser.add_argument("--corpus", type=Path, required=True)
+    parser.add_argument("--family", choices=WORKLOADS, default="nematus", help="for ratios and outside")
     parser.add_argument("--multi30k", help="a folder holding it, instead of the download")
     parser.add_argument("--precisions", help="for ratios (default: fp16) and cpu (default: fp32,bf16)")
     parser.add_argument("--out", type=Path, default=Path("runs") / time.strftime("performance-%Y%m%d-%H%M%S"))
@@ -247,6 +277,9 @@ def main():
         for row in figure():
             print(row, file=sys.stderr)
             rows.append(row)
+        machine = Record.load(max(args.out.rglob(FILE_NAME), key=os.path.getmtime).parent).machine
+        content = {"date": time.strftime("%Y-%m-%d"), "machine": machine, "rows": rows}
+        (args.out / f"{args.family}-{name}.json").write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n")
         print(f"\n{figure.__doc__}\n\n{tabulate(rows, 'keys', 'github', floatfmt='.5g')}", flush=True)
 
 

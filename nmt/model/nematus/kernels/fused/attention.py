@@ -248,7 +248,8 @@ class Attention:
         )
         query_gradient_kernel[width // tile.columns, len(labels)](
             self.keys, queries, self.score_weight, alignment, d_alignment, d_scores, d_queries, *sentences,
-            self.stride, queries.stride(0), triton.next_power_of_2(positions), dot_precision(state.dtype), **tile.options(),
+            self.stride, queries.stride(0), triton.next_power_of_2(positions), dot_precision(state.dtype),
+            **tile.options(),
         )  # fmt: skip
 
     def key_gradients(

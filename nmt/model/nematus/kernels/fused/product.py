@@ -1,6 +1,5 @@
 """The small matrix product at the heart of every recurrent step."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -13,23 +12,32 @@ from nmt.model.nematus.kernels.fused.rows import DECODING, Reading, block_tile, 
 
 
 @triton.jit
-def round_kernel(X, OUT, size, BLOCK: tl.constexpr):
-    i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(OUT + i, rounded(tl.load(X + i, i < size), "tf32"), i < size)
+def arrange_kernel(X, OUT, strides, out_strides, PRECISION: tl.constexpr, SIZE: tl.constexpr):
+    direction, k = tl.program_id(0), tl.program_id(1) * SIZE + tl.arange(0, SIZE)[:, None]
+    n = tl.program_id(2) * SIZE + tl.arange(0, SIZE)[None, :]
+    x = tl.load(X + direction * strides[0] + k * strides[1] + n * strides[2])
+    tl.store(OUT + direction * out_strides[0] + k * out_strides[1] + n * out_strides[2], rounded(x, PRECISION))
+
+
+def _arranged(matrix: Tensor, transposes: bool, precision: str) -> Tensor:
+    """A copy, rounded if the products are in TF32, and with its other axis contiguous if it `transposes`."""
+    by_rows = (matrix.stride(2) == 1) != transposes
+    out = matrix.new_empty(matrix.shape) if by_rows else matrix.new_empty(matrix.mT.shape).mT
+    grid = len(matrix), matrix.shape[1] // 64, matrix.shape[2] // 64
+    arrange_kernel[grid](matrix, out, matrix.stride(), out.stride(), precision, 64)
+    return out
 
 
 class StepWeight:
-    """`matrix` may also be [D, K, N]. It is copied if its tile wants the other axis to be contiguous."""
+    """`matrix` may also be [D, K, N]. It is rounded and transposed here if need be, once for all steps."""
 
     def __init__(self, kind: str, matrix: Tensor, batch_rows: int) -> None:
         matrix = matrix.view(-1, *matrix.shape[-2:]) if matrix.dim() == 2 else matrix
         self.directions, self.depth, self.width = matrix.shape
         self.tile = tile = tiles.step(kind, self.directions, batch_rows, self.width, self.depth, matrix.dtype)
-        if tile and tile.transposes:
-            matrix = matrix.contiguous() if matrix.stride(1) == 1 else matrix.mT.contiguous().mT
-        if tile and dot_precision(matrix.dtype) == "tf32":  # once, rather than in every step
-            exact, matrix = matrix, torch.empty_like(matrix)
-            round_kernel[(triton.cdiv(matrix.numel(), 2048),)](exact, matrix, matrix.numel(), 2048)
+        precision = dot_precision(matrix.dtype)
+        if tile and (tile.transposes or precision == "tf32"):
+            matrix = _arranged(matrix, tile.transposes, precision)
         self.matrix, self.product = matrix, None
         if kind == "forward" and tile and not tile.holds_gates:  # it is added to this, which the gates clear again
             self.product = matrix.new_zeros(self.directions, batch_rows, self.width, dtype=accumulator(matrix.dtype))
