@@ -25,6 +25,7 @@ NOT_TEXT = re.compile(
     | CC-BY\ .*Attribution:.*                    # Tatoeba's credits""",
     re.VERBOSE | re.IGNORECASE,
 )
+MAX_COLUMNS = 1000  # later ones are not looked at
 SHOWN_COLUMNS, SHOWN_CHARACTERS = 20, 40
 
 
@@ -48,9 +49,10 @@ class Column:
 
     @property
     def is_label(self) -> bool:
-        """A few single words over and over, such as a language code or a domain."""
-        words = set(map(str, self.filled))
-        return len(words) <= max(len(self.filled) // 4, 1) and all(re.fullmatch(r"[\w.-]+", w, re.A) for w in words)
+        """A few values over and over, such as a language code or a domain. Single words need less evidence."""
+        values, rows = set(map(str, self.filled)), len(self.filled)
+        are_words = all(re.fullmatch(r"[\w.-]+", value, re.ASCII) for value in values)
+        return len(values) <= (max(rows // 4, 1) if are_words else rows // 20)
 
     @cached_property
     def language(self) -> str | None:
@@ -70,7 +72,7 @@ class Column:
 
 
 def columns_of(names: list[str] | None, rows: list[list[Any]]) -> list[Column]:
-    width = len(names) if names else max(map(len, rows), default=0)
+    width = min(len(names) if names else max(map(len, rows), default=0), MAX_COLUMNS)
     return [Column(i + 1, names[i] if names else None, [row[i] for row in rows if i < len(row)]) for i in range(width)]
 
 
@@ -122,12 +124,10 @@ def _as_evident(candidates: list[Column], languages: Sequence[str | None], order
         raise _Unclear("fewer than two columns hold text, and not numbers, ids or URLs")
     sides = []
     for side, language in enumerate(languages):
-        if language and all(column.language for column in candidates):
-            if not (found := _matching(candidates, language)):
-                raise _Unclear(f"no column is in the {('source', 'target')[side]} language, {language}")
-        else:
-            found = [column for column in candidates if column.side == side]
-        sides.append(found)
+        found = _matching(candidates, language) if language else []
+        if language and not found and all(column.language for column in candidates):
+            raise _Unclear(f"no column is in the {('source', 'target')[side]} language, {language}")
+        sides.append(found or [column for column in candidates if column.side == side])
     if ordered and not any(sides) and len(candidates) == 2:
         return candidates[0], candidates[1]
     source = sides[0] or [column for column in candidates if column not in sides[1]]

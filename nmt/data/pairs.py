@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nmt.data.formats import Reading
 from nmt.data.progress import progress
-from nmt.data.sentences import TEST_SETS, misaligned, sentence_blocks
+from nmt.data.sentences import misaligned, sentence_blocks
 from nmt.data.tables import Row, Table, open_table, table_format
 from nmt.data.text import BOM, composed, read_bytes, split_lines, tidy
 from nmt.errors import UserError
@@ -50,7 +50,7 @@ Part = TextFiles | TableFile  # a corpus is one or more of these, end to end
 
 def one_file(path: Path, is_tsv: bool, reading: Reading) -> Part:
     kind = table_format(path, is_tsv, reading)
-    return TextFiles(path, [path]) if kind in TEST_SETS else TableFile(path, kind)
+    return TextFiles(path, [path]) if kind == "WMT XML" else TableFile(path, kind)
 
 
 def with_languages_of(first: Part, reading: Reading) -> Reading:

@@ -9,12 +9,11 @@ from statistics import multimode
 from typing import Protocol
 
 from nmt.data import delimited
-from nmt.data.columns import Column, choose, columns_of, is_header
+from nmt.data.columns import MAX_COLUMNS, Column, choose, columns_of, is_header
 from nmt.data.formats import Reading, format_by_name, identify
 from nmt.data.languages import language_named
 from nmt.data.markup import tmx_source_language, tmx_units
 from nmt.data.records import Record, json_records, parquet_records, values_of
-from nmt.data.sentences import TEST_SETS
 from nmt.data.text import MAX_LINE_CHARACTERS, tidy
 from nmt.errors import UserError
 
@@ -22,7 +21,6 @@ Row = tuple[str, ...]  # a source and a target as saved, or else a line that has
 
 
 class Table(Protocol):
-    path: Path
     columns: tuple[Column, Column]
 
     def rows(self) -> Iterator[Row]: ...
@@ -40,7 +38,9 @@ def table_format(path: Path, is_tsv: bool, reading: Reading) -> str:
         raise UserError(f"{path} is SGML with one language's text. Give it as a source or a target file.")
     if is_tsv and by_content:
         raise UserError(f"{path} is {by_content}, not tab-separated. Give it as data.file, valid_file or test_file.")
-    if kind := "TSV" if is_tsv else by_content if by_content in TEST_SETS else by_name or by_content:
+    if is_tsv:
+        return "TSV"
+    if kind := by_content or by_name:
         return kind
     raise UserError(
         f"The name of {path} does not give its format: end it in .tsv, .csv, .jsonl, .parquet or .tmx. "
@@ -57,7 +57,7 @@ def open_table(path: Path, kind: str, reading: Reading, glance: bool = False) ->
 
 class _Delimited:
     def __init__(self, path: Path, kind: str, reading: Reading, glance: bool) -> None:
-        self.path, self._reading, self._is_csv = path, reading, kind == "CSV"
+        self._path, self._reading, self._is_csv = path, reading, kind == "CSV"
         self._lines = partial(reading.lines, path)
         self._notes: list[str] = []
         self._delimiter: str | None = None  # between cells that may be quoted; None in a raw TSV
@@ -85,7 +85,7 @@ class _Delimited:
         if may_have_header and is_header(body[0], body[1:], self._reading):
             self._header, self._first_line = body.pop(0), lines[0] + 1
         self._width = len(self._header or []) or min(multimode(map(len, body)))
-        self.columns = choose(columns_of(self._header, body), self._reading, self.path)
+        self.columns = choose(columns_of(self._header, body), self._reading, self._path)
         if self._header or self._width > 2:
             self._notes += _choice_notes(self.columns, self._reading)
         if not self._header and _may_be_header(body):
@@ -96,7 +96,7 @@ class _Delimited:
 
     def _cells(self) -> Iterator[delimited.Row]:
         if self._delimiter:
-            return delimited.quoted_rows(self._lines(), self.path, self._delimiter)
+            return delimited.quoted_rows(self._lines(), self._path, self._delimiter)
         return delimited.raw_rows(self._lines())
 
     def rows(self) -> Iterator[Row]:
@@ -120,7 +120,7 @@ class _Delimited:
         is_wide = any(map(tidy, cells[width:]))
         if self._is_csv and (is_wide or (len(cells) < width and any(map(tidy, cells)))):
             raise UserError(
-                f"{self.path}, line {line}, has {len(cells)} cell(s) and not {width}. "
+                f"{self._path}, line {line}, has {len(cells)} cell(s) and not {width}. "
                 f"Cells are separated by {self._delimiter!r}, and one that holds it must be in quotes."
             )
         if is_wide:
@@ -136,7 +136,7 @@ class _Delimited:
 
 class _Keyed:
     def __init__(self, path: Path, kind: str, reading: Reading) -> None:
-        self.path, self._kind, self._reading = path, kind, reading
+        self._path, self._kind, self._reading = path, kind, reading
         if kind == "TMX" and not any(reading.languages):
             reading = replace(reading, languages=(language_named(tmx_source_language(path) or ""), None))
         head, characters, is_nested = [], 0, False
@@ -145,15 +145,17 @@ class _Keyed:
             is_nested |= head[-1] is not record
             if (characters := characters + len(str(record))) > delimited.HEAD_CHARACTERS:
                 break
-        names = list(dict.fromkeys(name for values in head for name in values))
+        names = list(dict.fromkeys(name for values in head for name in values))[:MAX_COLUMNS]
         columns = columns_of(names, [[values.get(name) for name in names] for values in head])
         # Hugging Face sorts the languages by the alphabet, whichever is the source.
         self.columns = choose(columns, reading, path, ordered=not is_nested)
 
     def _records(self, names: list[str] | None) -> Iterator[Record]:
         if self._kind == "Parquet":
-            return parquet_records(self.path, names)
-        return tmx_units(self.path) if self._kind == "TMX" else json_records(self._reading.lines(self.path), self.path)
+            return parquet_records(self._path, names)
+        return (
+            tmx_units(self._path) if self._kind == "TMX" else json_records(self._reading.lines(self._path), self._path)
+        )
 
     def rows(self) -> Iterator[Row]:
         source, target = (str(column.name) for column in self.columns)
@@ -176,7 +178,7 @@ class _Keyed:
             return ""
         else:
             problem = "is missing. Make it null to leave the pair out"
-        raise UserError(f"{self.path}, {'row' if self._kind == 'Parquet' else 'line'} {number}: {name!r} {problem}.")
+        raise UserError(f"{self._path}, {'row' if self._kind == 'Parquet' else 'line'} {number}: {name!r} {problem}.")
 
     def notes(self) -> list[str]:
         return _choice_notes(self.columns, self._reading)

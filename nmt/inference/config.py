@@ -87,9 +87,8 @@ class ScoreConfig(InferenceConfig):
 
     def read(self) -> tuple[list[str], list[str]]:
         sources, targets = [], []
-        for path, [target] in match_up(
-            self.paths("source"), self.paths("target"), "source and target", references=False
-        ):
+        files = match_up(self.paths("source"), self.paths("target"), "source and target", references=False)
+        for path, [target] in files:
             lines = read_sentences(path, "source", self.reading)
             targets += _beside(path, lines, target, read_sentences(target, "target", self.reading), "")
             sources += lines

@@ -125,6 +125,7 @@ def rows_as(pattern):
         ("a.tsv", "text_en\ttext_de\n" + rows_as("{0}\t{1}\ntext_en\ttext_de"), {}),
         ("a.tsv", "tgt_de\tsrc_en\n" + rows_as("{1}\t{0}"), {"columns": ["en", "de"]}),
         ("a.csv", "Text,,Values\nen,de,score\n" + rows_as("{0},{1},{i}"), {}),
+        ("a.csv", "de,text\n" + rows_as("{1},{0}"), {"target_language": "de"}),
         ("a.csv", ",0,1\n" + rows_as("{i},{0},{1}"), {}),
         ("a.tsv", "My corpus\n\nEnglish (US)\tDeutsch\n" + ROWS, {}),
         ("a.tsv", "deu_Latn\teng_Latn\n" + rows_as("{1}\t{0}"), {"target_language": "de"}),
@@ -149,6 +150,12 @@ def rows_as(pattern):
 )
 def test_the_right_columns_are_found(tmp_path, name, content, settings):
     assert pairs_of(split_corpus(file=written(tmp_path / name, content), **settings)) == PAIRS
+
+
+def test_a_column_that_says_where_the_text_is_from_is_not_the_source(tmp_path):
+    rows = [[f"Dog {i}", f"Hund {i}"] for i in range(20)]
+    content = delimited([["source", "text", "translation"], *(["The daily news", *row] for row in rows)])
+    assert pairs_of(split_corpus(file=written(tmp_path / "a.csv", content))) == rows
 
 
 @pytest.mark.parametrize(
