@@ -1,4 +1,4 @@
-"""Compare two sets of results, cell by cell. Exits 1 on a regression or a newly failing cell.
+"""Compare two sets of results, cell by cell. Exits 1 unless the new ones are shown to be as good.
 
 python -m nmt.compare old=DIR new=DIR
 """
@@ -10,17 +10,13 @@ from omegaconf import MISSING
 
 from nmt.cli import command
 from nmt.errors import UserError
+from nmt.reporting.limits import Limits
 
 
 @dataclass
-class CompareConfig:
+class CompareConfig(Limits):
     old: str = MISSING
     new: str = MISSING
-    threshold: float = 0.95  # a regression has its whole interval of new speed over old below this
-
-    def validate(self) -> None:
-        if not 0 < self.threshold <= 1:
-            raise UserError(f"threshold must be above 0 and at most 1, not {self.threshold}.")
 
 
 def compare(config: CompareConfig) -> int:
@@ -31,7 +27,7 @@ def compare(config: CompareConfig) -> int:
     (old, old_problems), (new, new_problems) = (find_records([Path(s).expanduser()]) for s in (config.old, config.new))
     if problems := old_problems + new_problems:
         raise UserError(problems[0])
-    section, passed = comparison.compare(old, new, config.threshold)
+    section, passed = comparison.judge(old, new, config)
     print(render.to_terminal([section]))
     return 0 if passed else 1
 

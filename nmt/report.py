@@ -2,9 +2,10 @@
 
 python -m nmt.report runs=DIR
 python -m nmt.report runs=[DIR,DIR] output=DIR
+python -m nmt.report runs=DIR plan.pairs=40000000 plan.epochs=10 plan.price_per_hour=2.5
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ from omegaconf import MISSING
 
 from nmt.cli import command
 from nmt.errors import UserError
+from nmt.measure.plan import PlanConfig
 
 
 @dataclass
 class ReportConfig:
     runs: Any = MISSING  # a folder, or a list of them
     output: str | None = None  # unset: the first of them
+    plan: PlanConfig = field(default_factory=PlanConfig)  # unset: that of the runs
 
     @property
     def folders(self) -> list[Path]:
@@ -26,6 +29,7 @@ class ReportConfig:
     def validate(self) -> None:
         if self.runs in (None, "", []):
             raise UserError("runs must name a folder, or a list of them: runs=[A,B].")
+        self.plan.validate()
 
 
 def report(config: ReportConfig) -> None:
@@ -38,7 +42,7 @@ def report(config: ReportConfig) -> None:
 
     first = config.folders[0]
     beside_first = first if first.is_dir() else first.parent
-    publish(records, Path(config.output).expanduser() if config.output else beside_first, problems)
+    publish(records, Path(config.output).expanduser() if config.output else beside_first, problems, config.plan)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Figures in the reports' one style."""
 
+import textwrap
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -17,3 +18,9 @@ def new_figure(columns: int = 1, rows: int = 1, width: float = 5.2, height: floa
         panel.spines[["top", "right"]].set_visible(False)
         panel.set_axisbelow(True)
     return figure, panels
+
+
+def literal(text: str, width: int = 80) -> str:
+    """Users' text for a chart, in lines of that width. Matplotlib would read dollars as mathematics."""
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return textwrap.fill(printable, width, break_on_hyphens=False).replace("$", r"\$")

@@ -7,68 +7,65 @@ import re
 import shutil
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jinja2
 from tabulate import tabulate
 
-from nmt.document.blocks import Chart, Section, Table
+from nmt.document.blocks import Chart, Code, Heading, Lead, Section, Table
+from nmt.measure.statistics import Estimate
 
-_PAGE = """<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>{{ title }}</title>
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; margin: 2rem auto; padding: 0 1rem;
-       max-width: 82rem }
-h2 { margin-top: 2.5rem; border-bottom: 1px solid #d5dae1 }
-p { max-width: 56rem; overflow-wrap: anywhere }
-figure { margin: 1.5rem 0; overflow-x: auto }
-figcaption { color: #566070; font-size: 90%; margin-top: .4rem; max-width: 56rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .7rem; text-align: left; vertical-align: top }
-th { border-bottom: 2px solid #1c2430; vertical-align: bottom }
-tbody tr:nth-child(even) { background: #f3f5f8 }
-.right { text-align: right } td.right { white-space: nowrap }
-img { max-width: 100% }
-</style></head><body><h1>{{ title }}</h1>
-{% for section in sections %}<h2>{{ section.title }}</h2>
-{% for block in section.blocks %}{% if block is string %}<p>{{ block }}</p>
-{% else %}<figure>{% if block.figure is defined %}
-<img alt="{{ block.caption or block.name }}" width="{{ (block.figure.get_figwidth() * 100) | int }}"
- src="data:image/png;base64,{{ embed(block) }}">
-{% else %}{% set titles, rows, sides = lay_out(block) %}<table>
-<thead><tr>{% for text in titles %}<th class="{{ sides[loop.index0] }}">{{ text }}</th>{% endfor %}</tr></thead><tbody>
-{% for row in rows %}<tr>{% for text in row %}<td class="{{ sides[loop.index0] }}">{{ text }}</td>{% endfor %}</tr>
-{% endfor %}</tbody></table>{% endif %}
-{% if block.caption %}<figcaption>{{ block.caption }}</figcaption>{% endif %}</figure>
-{% endif %}{% endfor %}{% endfor %}</body></html>
-"""
+EVEN_ENOUGH = 1.2
+_TAGS: dict[type, tuple[str, str]] = {
+    Lead: ("<p><strong>", "</strong></p>"),
+    Heading: ("<h3>", "</h3>"),
+    Code: ("<p><code>", "</code></p>"),
+}
+_MARKDOWN = {Lead: "**{}**", Heading: "### {}"}
+
+
+class _Heading(NamedTuple):
+    title: str
+    side: str
+    style: str  # its HTML classes
 
 
 def to_terminal(sections: Sequence[Section]) -> str:
     width = max(shutil.get_terminal_size((120, 24)).columns, 60)
+
+    def paragraph(text: str) -> str:
+        return textwrap.fill(_printable(text), width, break_long_words=False, break_on_hyphens=False)
+
     parts = []
     for section in sections:
-        blocks = [
-            textwrap.fill(_printable(block), width, break_long_words=False, break_on_hyphens=False)
-            if isinstance(block, str)
-            else _tabulated(block, "simple", _printable)
-            for block in section.blocks
-            if isinstance(block, str) or (isinstance(block, Table) and block.in_terminal and block.rows)
-        ]
+        blocks = []
+        for block in section.blocks:
+            if isinstance(block, str):
+                blocks.append(paragraph(f"-- {block}" if isinstance(block, Heading) else block))
+            elif isinstance(block, Table) and block.is_prose:
+                blocks += [paragraph(f"{name}: {'. '.join(rest)}") for name, *rest in _lay_out(block)[1]]
+            elif isinstance(block, Table) and block.rows:
+                blocks.append(as_text(block))
         if blocks and section.in_terminal:
-            parts += [f"== {_printable(section.title)}", *blocks]
+            parts += [f"{'==' if section.level == 1 else '--'} {_printable(section.title)}", *blocks]
     return "\n\n".join(parts)
+
+
+def as_text(table: Table) -> str:
+    return _tabulated(table, "simple", _printable)
 
 
 def to_markdown(sections: Sequence[Section], link: Callable[[Chart], str] | None) -> str:
     """`link` gives the address of a chart's picture. Without it, charts are left out."""
     parts = []
     for section in sections:
-        parts.append(f"## {escape_markdown(section.title)}")
+        parts.append(section.title and f"#{'#' * section.level} {escape_markdown(section.title)}")
         for block in section.blocks:
-            if isinstance(block, str):
-                parts.append(escape_markdown(block))
+            if isinstance(block, Code):
+                parts.append("\n".join(f"    {_printable(line)}" for line in block.split("\n")))
+            elif isinstance(block, str):
+                parts.append(_MARKDOWN.get(type(block), "{}").format(escape_markdown(block)))
             elif isinstance(block, Table):
                 parts += [_tabulated(block, "pipe", escape_markdown), escape_markdown(block.caption)]
             elif link:
@@ -77,8 +74,13 @@ def to_markdown(sections: Sequence[Section], link: Callable[[Chart], str] | None
 
 
 def to_html(title: str, sections: Sequence[Section]) -> str:
-    return jinja2.Template(_PAGE, autoescape=True).render(
-        title=title, sections=sections, lay_out=_lay_out, embed=lambda chart: base64.b64encode(chart.png).decode()
+    page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    return jinja2.Template(page, autoescape=True).render(
+        title=title,
+        sections=sections,
+        lay_out=_lay_out,
+        tags=lambda text: _TAGS.get(type(text), ("<p>", "</p>")),
+        embed=lambda chart: base64.b64encode(chart.png).decode(),
     )
 
 
@@ -103,9 +105,12 @@ def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def _show(value: Any, spec: str) -> str:
+def show(value: Any, spec: str) -> str:
+    """Any value that a table may hold."""
+    if isinstance(value, Estimate):
+        return show(value.value, spec) + _uncertainty(value, spec)
     if isinstance(value, list | tuple):
-        return " to ".join(_show(end, spec) for end in value)
+        return " to ".join(show(end, spec) for end in value)
     if value is None:
         return ""
     if isinstance(value, str | bool):
@@ -115,24 +120,37 @@ def _show(value: Any, spec: str) -> str:
     return format(value, spec)
 
 
-def _lay_out(table: Table) -> tuple[list[str], list[list[str]], list[str]]:
-    """Titles, rows of text, and each column's side."""
-    used = [index for index in range(len(table.columns)) if any(row[index] is not None for row in table.rows)]
-    numeric = [table.columns[i].format or any(isinstance(row[i], int | float) for row in table.rows) for i in used]
-    return (
-        [table.columns[index].title for index in used],
-        [[_show(row[index], table.columns[index].format) for index in used] for row in table.rows],
-        ["right" if is_numeric else "left" for is_numeric in numeric],
-    )
+def _uncertainty(estimate: Estimate, spec: str) -> str:
+    """A margin where the interval is about even on both sides, and otherwise its ends."""
+    if not estimate.interval:
+        return ""
+    below, above = estimate.value - estimate.interval[0], estimate.interval[1] - estimate.value
+    if max(below, above) > EVEN_ENOUGH * min(below, above):
+        return f" ({show(estimate.interval, spec)})"
+    return f" ±{show(max(below, above), '.1g' if spec.endswith('g') else spec)}"
+
+
+def _lay_out(table: Table) -> tuple[list[_Heading], list[list[str]]]:
+    """The columns that hold anything, and their rows as text. A star marks the best rows."""
+    headings, columns = [], []
+    if "best" in table.marks:
+        headings.append(_Heading("", "left", "left"))
+        columns.append(["★" * (mark == "best") for mark in table.marks])
+    for column, values in zip(table.columns, zip(*table.rows, strict=True), strict=False):
+        if any(value is not None for value in values):
+            side = "right" if column.format or any(isinstance(value, int | float) for value in values) else "left"
+            headings.append(_Heading(column.title, side, side + " muted" * column.muted))
+            columns.append([show(value, column.format) for value in values])
+    return headings, [list(row) for row in zip(*columns, strict=True)]
 
 
 def _tabulated(table: Table, style: str, escape: Callable[[str], str]) -> str:
-    titles, rows, sides = _lay_out(table)
-    if not titles:
+    headings, rows = _lay_out(table)
+    if not headings:
         return ""
     cells = [[escape(text) for text in row] for row in rows]
-    titles = [escape(title) for title in titles]
+    titles = [escape(heading.title) for heading in headings]
     if style == "simple":  # a terminal is narrow, so a title folds to its column's width
         widths = [max(6, *map(len, column)) for column in zip(*cells, strict=True)]
         titles = [textwrap.fill(t, w, break_long_words=False) for t, w in zip(titles, widths, strict=True)]
-    return tabulate(cells, titles, style, disable_numparse=True, colalign=sides)
+    return tabulate(cells, titles, style, disable_numparse=True, colalign=[heading.side for heading in headings])

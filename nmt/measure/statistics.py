@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 MOST_GROUPS = 10
+NOISY_MARGIN = 0.05
 _T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 
 
@@ -14,6 +15,10 @@ _T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 class Estimate:
     value: float
     interval: list[float] | None  # [low, high]; None when there are too few samples
+
+    @property
+    def margin(self) -> float | None:
+        return self.interval[1] - self.value if self.interval else None
 
 
 def t_quantile(degrees: int) -> float:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nmt.document.blocks import Column, Section, Table
+from nmt.document.blocks import Block, Column, Lead, Section, Table
 from nmt.hardware.benchmarks import BENCHMARKS
 from nmt.measure.record import Record
 from nmt.reporting.settings import flatten, spell, varying
@@ -28,21 +28,28 @@ def _section(record: Record, settings: str) -> Section:
     title = f"{record.kind} in {record.precision} on {machine.get('device_name') or 'an unknown device'}"
     section = Section(f"{title}, {settings}" if settings else title)
     if record.disturbed:
-        section.blocks.append(f"DISTURBED: these times do not describe this hardware. {record.disturbed}")
+        section.blocks.append(Lead(f"DISTURBED: these times do not describe this hardware. {record.disturbed}"))
     if record.failure:
         section.blocks.append(f"{record.status}: {explain(record)}")
-    if record.device != "cpu" and (
-        precisions := {row["precision"] for row in record.measurements if row["device"] == "cpu"}
-    ):
-        section.blocks.append(
-            f"CPU figures are in {min(precisions)} on {machine['cpu']} ({machine['threads']} threads)."
-        )
-    section.blocks += record.warnings
-    if any(row["status"] == "ok" for row in record.measurements):
-        section.blocks += BENCHMARKS[record.kind].report(record)
-    if (missing := _without_figures(record)).rows:
-        section.blocks.append(missing)
+    try:
+        section.blocks += _results(record)
+    except (LookupError, TypeError, ValueError, ArithmeticError) as error:  # each benchmark has labels of its own
+        section.blocks.append(f"The rows of {record.folder} are damaged, and left out: {error!r}")
     return section
+
+
+def _results(record: Record) -> list[Block]:
+    blocks: list[Block] = []
+    precisions = {row["precision"] for row in record.measurements if row["device"] == "cpu"}
+    if record.device != "cpu" and precisions:
+        host = f"{record.machine['cpu']} ({record.machine['threads']} threads)"
+        blocks.append(f"CPU figures are in {min(precisions)} on {host}.")
+    blocks += record.warnings
+    if any(row["status"] == "ok" for row in record.measurements):
+        blocks += BENCHMARKS[record.kind].report(record)
+    if (missing := _without_figures(record)).rows:
+        blocks.append(missing)
+    return blocks
 
 
 def _without_figures(record: Record) -> Table:

@@ -4,6 +4,7 @@ import json
 import struct
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,23 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from nmt.document.blocks import Chart, Column, Section, Table
-from nmt.document.render import escape_markdown, to_markdown
-from nmt.measure.record import Record
+from nmt.document.blocks import Chart, Code, Column, Section, Table
+from nmt.document.render import as_text, escape_markdown, to_markdown
+from nmt.measure.record import GB, Record
 from nmt.reporting.settings import flatten
 from nmt.reporting.summary import explain, one_line
 
 SUFFIX = ".result"
-# HParams opens with five hparams and five metrics, the first by the alphabet: hence `Outcome` and `final/`.
-METRICS = ("sentences_per_s", "peak_memory_bytes", "bleu", "seconds_to_target_bleu", "joules_per_sentence")
+RESULTS = "final"  # cards go by the alphabet, so these single points come after the curves
+METRICS = ("sentences_per_s", "target_tokens_per_s", "bleu", "seconds_to_target_bleu", "joules_per_sentence")
 
 
 def log_result(record: Record, folder: Path) -> None:
     """No experiment summary is written: TensorBoard would take every run's columns from it."""
     ended = api_pb2.STATUS_SUCCESS if record.status == "ok" else api_pb2.STATUS_FAILURE
     end = plugin_data_pb2.HParamsPluginData(session_end_info={"status": ended, "end_time_secs": time.time()})
-    figures = {f"final/{name}": getattr(record, name) for name in METRICS}
+    figures = {f"{RESULTS}/{name}": getattr(record, name) for name in METRICS}
+    figures[f"{RESULTS}/peak_memory_gb"] = record.peak_memory_bytes and record.peak_memory_bytes / GB
     figures |= {f"seconds/{row['case']}": row["seconds"] for row in record.measurements}
     texts = {
         "config": _listing(flatten(record.config)),
@@ -40,7 +42,7 @@ def log_result(record: Record, folder: Path) -> None:
         facts = {key: value for key, value in vars(record.failure).items() if key not in ("message", "remedy")}
         texts["diagnosis"] = f"{escape_markdown(explain(record))}\n\n{_listing(facts)}"
     summaries = [
-        hparams_pb(_hparams(record), trial_id=_encodable(f"{folder.name} in {folder.parent}")),
+        hparams_pb(_hparams(record), trial_id=_trial_name(folder)),
         Summary(value=[{"tag": metadata.SESSION_END_INFO_TAG, "metadata": metadata.create_summary_metadata(end)}]),
         *(text_pb(tag, _encodable(text)) for tag, text in texts.items()),
         Summary(value=[{"tag": key, "simple_value": x} for key, x in figures.items() if x is not None]),
@@ -49,7 +51,7 @@ def log_result(record: Record, folder: Path) -> None:
 
 
 def log_report(sections: Sequence[Section], charts: dict[str, Chart], folder: Path) -> None:
-    summaries = [text_pb("report", _encodable(to_markdown(sections, link=None)))]
+    summaries = [text_pb("report", _encodable(to_markdown([*map(_narrow, sections)], link=None)))]
     for name, chart in charts.items():
         picture = chart.png
         width, height = struct.unpack(">II", picture[16:24])
@@ -58,13 +60,37 @@ def log_report(sections: Sequence[Section], charts: dict[str, Chart], folder: Pa
     _replace_events(folder, summaries, 0)
 
 
+def _narrow(section: Section) -> Section:
+    """The Text tab squeezes a wide table until its numbers break, so tables go in as preformatted text."""
+    blocks = [
+        Code(as_text(block)) if isinstance(block, Table) and not block.is_prose else block for block in section.blocks
+    ]
+    return replace(section, blocks=blocks)
+
+
+def _trial_name(folder: Path) -> str:
+    """Its column is narrow, so the values in the folder's name come first."""
+    values = [part.rpartition("=")[2] for part in folder.name.split("__")]
+    return _encodable(f"{' '.join(values)} ({folder})")
+
+
 def _hparams(record: Record) -> dict[str, Any]:
-    """Each keeps one type in every run, or HParams could not sort and filter by it. Unset ones are left out."""
-    values = {"status": record.status, "hardware": record.machine.get("device_name"), "ranks": record.ranks}
-    values["Outcome"] = f"{record.precision}: {record.status}"
-    values |= flatten(record.config)
-    if "batch_size" in values:
-        values["batch_size"] = record.batch_size or (None if values["batch_size"] == "auto" else values["batch_size"])
+    """What really ran. Each keeps one type in every run, or HParams could not sort by it. Unset ones are left out."""
+    values = flatten(record.config)
+    status = "disturbed" if record.disturbed and record.status == "ok" else record.status
+    values |= {"status": status, "hardware": record.machine.get("device_name"), "ranks": record.ranks}
+    values |= {key: getattr(record, key) or values.get(key) for key in ("precision", "backend", "batch_size", "device")}
+    values["data.name"] = (record.corpus or {}).get("name")
+    if values.get("batch_tokens"):
+        values["batch_size"] = None
+    values = {key: None if value == "auto" else value for key, value in values.items()}
+    values |= {  # HParams opens with the first five that differ, capitals first, and they fill the screen
+        "Batch": values["batch_size"] or values.get("batch_tokens"),
+        "Model": values.get("model.family") and f"{values['model.family']} {values.get('model.dim')}",
+        "Precision": values["precision"],
+        "Sentences/s": record.sentences_per_s,
+        "Status": status,
+    }
     return {
         key: value if isinstance(value, int | float) else _encodable(str(value))
         for key, value in values.items()

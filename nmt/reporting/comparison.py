@@ -1,35 +1,34 @@
-"""Two sets of records, paired cell by cell, with a verdict on each pair."""
+"""A verdict on new records against old ones. It passes only what the records prove."""
 
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from nmt.document.blocks import Column, Section, Table
 from nmt.errors import UserError
 from nmt.measure.record import Record
 from nmt.measure.statistics import Estimate
-from nmt.reporting.cells import UNREAD, frozen, group, hardware_of, pool_records, tally
-from nmt.reporting.estimates import pool, ratio
-from nmt.reporting.settings import flatten, heading, spell, varying
+from nmt.reporting.estimates import ratio
+from nmt.reporting.limits import Limits
+from nmt.reporting.pairing import Entry, entries, pair_up
+from nmt.reporting.settings import chosen, frozen, group, heading, listing, spell, telling_keys, varying
+from nmt.reporting.variants import tally
 
-REGRESSION, NEWLY_FAILING, NO_INTERVAL = "REGRESSION", "NEWLY FAILING", "no interval"
 MOST_NAMED = 10
-_BENCHMARK_SIZES = ("rows", "width", "data.name", "data.vocab_size")  # which a case's name leaves out
-
-
-@dataclass
-class Entry:
-    """A training cell, or one case of a hardware benchmark."""
-
-    work: dict[str, Any]  # equal within a pair
-    means: dict[str, Any]  # may differ within a pair, and is then shown: hardware, back end, optimiser
-    name: dict[str, Any]
-    statuses: list[str]
-    figure: Estimate | None  # sentences/s, or a benchmark's seconds
-
-    @property
-    def share_ok(self) -> float:
-        return self.statuses.count("ok") / len(self.statuses)
+# Verdicts in capitals fail.
+INCONCLUSIVE, NO_INTERVAL, DISTURBED, MISSING = "INCONCLUSIVE", "NO INTERVAL", "DISTURBED", "MISSING"
+NEWLY_FAILING = "NEWLY FAILING"
+_TOO_UNCERTAIN = (
+    "Runs that are too short or too noisy cannot rule out a regression. Run them longer or with more seeds, "
+    "or judge them by their means with allow_uncertain=true."
+)
+_REMEDIES = {
+    INCONCLUSIVE: _TOO_UNCERTAIN,
+    NO_INTERVAL: _TOO_UNCERTAIN,
+    DISTURBED: "A disturbed run is no evidence. Run it again on idle hardware.",
+    MISSING: "To compare only the cells that both sides have, give subset=true.",
+}
 
 
 @dataclass
@@ -45,126 +44,111 @@ class Pair:
             return None
         return ratio(old, new) if "case" in self.old.work else ratio(new, old)
 
-    def verdict(self, threshold: float) -> str:
-        if self.new.share_ok < self.old.share_ok:
-            return NEWLY_FAILING
-        if not self.old.share_ok:
-            return "fixed" if self.new.share_ok else "failed in both"
-        if not (speed := self.speed) or speed.interval is None:
-            return NO_INTERVAL
-        low, high = speed.interval
+    @property
+    def bleu_change(self) -> float | None:
+        """The worse of the validation set's and the test set's."""
+        old, new = self.old.bleus, self.new.bleus
+        return min((new[name] - old[name] for name in old.keys() & new.keys()), default=None)
+
+    @property
+    def memory_growth(self) -> float | None:
+        old, new = self.old, self.new
+        if old.memory_bytes and new.memory_bytes and old.method["hardware"] == new.method["hardware"]:
+            return new.memory_bytes / old.memory_bytes
+        return None
+
+    def verdicts(self, limits: Limits) -> list[str]:
+        old, new = self.old, self.new
+        if new.share_ok < old.share_ok or _is_broken(new) or _failures(new) - _failures(old):
+            return [NEWLY_FAILING]
+        if not old.share_ok:
+            return ["fixed" if new.share_ok else "failed in both"]
+        problems = {
+            "BLEU DROP": (self.bleu_change or 0) < -limits.max_bleu_drop,
+            "BLEU MISSING": old.bleus.keys() - new.bleus.keys(),
+            "MEMORY GROWTH": (self.memory_growth or 1) > limits.max_memory_growth,
+        }
+        speed, found = self._speed_verdict(limits), [name for name, applies in problems.items() if applies]
+        return [speed, *found] if speed.isupper() or not found else found
+
+    def _speed_verdict(self, limits: Limits) -> str:
+        speed, threshold = self.speed, limits.threshold
+        if self.old.disturbed or self.new.disturbed:
+            return DISTURBED
+        if not speed:
+            return "NO RATE"
+        low, high = speed.interval or (0, math.inf)
         if high < threshold:
-            return REGRESSION
-        return "faster" if low > 1 / threshold else "inconclusive" if low < threshold else "ok"
+            return "REGRESSION"
+        if low >= threshold:
+            return "faster" if low > 1 / threshold else "ok"
+        if self.old.figure == self.new.figure:  # no two measurements are exactly equal
+            return "same run"
+        if limits.allow_uncertain and speed.value >= threshold:
+            return "probably ok"
+        return INCONCLUSIVE if speed.interval else NO_INTERVAL
 
 
-def compare(old_records: Sequence[Record], new_records: Sequence[Record], threshold: float) -> tuple[Section, bool]:
-    """The table, and whether the new records pass."""
-    old, new = _entries(old_records), _entries(new_records)
-    names = {kind: _telling_keys(same) for kind, same in group(old + new, lambda entry: entry.work["kind"]).items()}
-    pairs = _pair(old, new)
-    # A run that broke too early to say what it measured has no partner, and must not pass for that.
-    broken = [entry for entry in new if {"error", "interrupted"} & set(entry.statuses)]
-    if not pairs and not broken:
-        differing = ", ".join(varying([entry.work for entry in old + new]))
+def judge(old_records: Sequence[Record], new_records: Sequence[Record], limits: Limits) -> tuple[Section, bool]:
+    """The tables, and whether the new records pass."""
+    old, new = entries(old_records), entries(new_records)
+    paired, only_old, only_new = pair_up(old, new)
+    failing = [entry for entry in only_new if _failures(entry) - {"skipped"}]
+    if not paired and not failing:
         several = {frozen(entry.work) for entry in old} & {frozen(entry.work) for entry in new}
+        differing = ", ".join(varying([entry.work for entry in old + new]))
         cause = "several cells share each workload" if several else f"their workloads differ in {differing}"
         raise UserError(f"No old cell can be paired with a new one: {cause}.")
-    verdicts = [pair.verdict(threshold) for pair in pairs]
-    section = Section("New against old")
+    pairs, section = [Pair(*pair) for pair in paired], Section("New against old")
     for kind, same in group(pairs, lambda pair: pair.new.work["kind"]).items():
-        section.blocks += [f"{kind}, in {'sentences/s' if kind == 'train' else 'seconds'}:", _table(same, threshold)]
-    for side, entries in (("old", old), ("new", new)):
-        spelt = [
-            f"{spell({key: entry.name.get(key) for key in names[entry.work['kind']]})} ({tally(entry.statuses)})"
-            for entry in entries
-        ]
-        if spelt:
-            more = f"; and {len(spelt) - MOST_NAMED} more" if spelt[MOST_NAMED:] else ""
-            section.blocks.append(f"Not paired, only in {side}: {'; '.join(spelt[:MOST_NAMED])}{more}.")
-    if unsure := verdicts.count(NO_INTERVAL) + verdicts.count("inconclusive"):
-        section.blocks.append(
-            f"{unsure} pair(s) were too short or too noisy to rule out a regression. Run them longer."
-        )
-    slower, failing = verdicts.count(REGRESSION), verdicts.count(NEWLY_FAILING) + len(broken)
-    passed = not slower and not failing
-    counts = f"{slower} of {len(pairs)} pairs surely below {threshold:g} of the old speed, {failing} newly failing"
-    section.blocks.append(f"{'Passed' if passed else 'Failed'}: {counts}.")
-    return section, passed
+        section.blocks += [f"{kind}, in {'sentences/s' if kind == 'train' else 'seconds'}:", _table(same, limits)]
+    section.blocks += [*_unpaired("old", only_old, old + new), *_unpaired("new", only_new, old + new)]
+    counts = Counter(verdict for pair in pairs for verdict in pair.verdicts(limits) if verdict.isupper())
+    counts += Counter({NEWLY_FAILING: len(failing), MISSING: 0 if limits.subset else len(only_old)})
+    section.blocks += dict.fromkeys(_REMEDIES[verdict] for verdict in counts if verdict in _REMEDIES)
+    if counts:
+        section.blocks.append(f"Failed: {', '.join(f'{count} {verdict}' for verdict, count in counts.items())}.")
+    else:
+        section.blocks.append(f"Passed: {len(pairs)} of the {len(old)} old cells compared.")
+    return section, not counts
 
 
-def _entries(records: Sequence[Record]) -> list[Entry]:
-    entries = []
-    for cell in pool_records([record for record in records if record.kind == "train"]):
-        work = {"kind": "train", "precision": cell.method["precision"]} | cell.workload
-        means = {"hardware": cell.hardware} | cell.method
-        entries.append(Entry(work, means, means | cell.settings, [run.status for run in cell.records], cell.rate))
-    return entries + _benchmark_entries([record for record in records if record.kind != "train"])
+def _failures(entry: Entry) -> set[str]:
+    return set(entry.statuses) - {"ok"}
 
 
-def _benchmark_entries(records: Sequence[Record]) -> list[Entry]:
-    cases = []
-    for record in records:
-        sizes = {key: value for key, value in flatten(record.config).items() if key in _BENCHMARK_SIZES}
-        for row in record.measurements or [{"case": "all", "status": record.status}]:
-            work = {"kind": record.kind, "precision": record.precision, "case": row["case"]} | sizes
-            cases.append((work, hardware_of(record), row))
-    entries = []
-    for same in group(cases, lambda case: (frozen(case[0]), case[1])).values():
-        work, means, rows = same[0][0], {"hardware": same[0][1]}, [row for _, _, row in same]
-        times = [Estimate(row["seconds"], row["seconds_ci95"]) for row in rows if row["status"] == "ok"]
-        entries.append(Entry(work, means, work | means, [row["status"] for row in rows], pool(times)))
-    return entries
+def _is_broken(entry: Entry) -> bool:
+    """Unlike a NaN or a lack of memory, these are no findings, even if the old run had them too."""
+    return bool(_failures(entry) & {"error", "interrupted"})
 
 
-def _pair(old: list[Entry], new: list[Entry]) -> list[Pair]:
-    """Takes the pairs out of both lists: first the exact ones, then those that leave no choice."""
-    pairs = []
-
-    def match(key: Callable[[Entry], Hashable], allowed: Callable[[Pair], bool] = lambda pair: True) -> None:
-        candidates = group(new, key)
-        for value, olds in group(old, key).items():
-            news = candidates.get(value, [])
-            if len(olds) == len(news) == 1 and allowed(pair := Pair(olds[0], news[0])):
-                pairs.append(pair)
-                old.remove(pair.old)
-                new.remove(pair.new)
-
-    match(lambda entry: (frozen(entry.work), frozen(entry.means)))
-    match(lambda entry: (frozen(entry.work), frozen(entry.means | {"hardware": None})))
-    match(lambda entry: (frozen(entry.work), entry.means["hardware"]))
-    match(lambda entry: frozen(entry.work))
-    match(lambda entry: frozen(entry.work | {"corpus": None}), lambda pair: _unread(pair.old) or _unread(pair.new))
-    return pairs
+def _keys(entries: Sequence[Entry]) -> list[str]:
+    return telling_keys([entry.name for entry in entries]) or ["precision"]
 
 
-def _unread(entry: Entry) -> bool:
-    return str(entry.work.get("corpus")).startswith(UNREAD)
+def _unpaired(side: str, lone: Sequence[Entry], everything: Sequence[Entry]) -> list[str]:
+    keys = {kind: _keys(same) for kind, same in group(everything, lambda entry: entry.work["kind"]).items()}
+    names = [f"{spell(chosen(each.name, keys[each.work['kind']]))} ({tally(each.statuses)})" for each in lone]
+    return [f"Not paired, only in {side}: {listing(names, MOST_NAMED)}."] if lone else []
 
 
-def _telling_keys(entries: list[Entry]) -> list[str]:
-    return varying([entry.name for entry in entries]) or ["precision"]
-
-
-def _table(pairs: list[Pair], threshold: float) -> Table:
-    keys = _telling_keys([pair.new for pair in pairs])
+def _table(pairs: list[Pair], limits: Limits) -> Table:
+    keys = _keys([pair.new for pair in pairs])
     rows = []
     for pair in pairs:
-        old, new, speed = pair.old, pair.new, pair.speed
-        changes = [f"{key}: {old.means.get(key)} → {new.means.get(key)}" for key in varying([old.means, new.means])]
+        old, new = pair.old.method, pair.new.method
+        sides = (pair.old, pair.new)
         rows.append(
             [
-                *map(new.name.get, keys),
-                *(
-                    side.figure.value if side.share_ok == 1 and side.figure else tally(side.statuses)
-                    for side in (old, new)
-                ),
-                speed and speed.value,
-                speed and speed.interval,
-                pair.verdict(threshold),
-                "; ".join(changes) or None,
+                *map(pair.new.name.get, keys),
+                *(side.figure.value if side.share_ok == 1 and side.figure else tally(side.statuses) for side in sides),
+                pair.speed,
+                pair.bleu_change,
+                pair.memory_growth,
+                ", ".join(pair.verdicts(limits)),
+                "; ".join(f"{key}: {old.get(key)} → {new.get(key)}" for key in varying([old, new])) or None,
             ]
         )
-    figures = [Column("Old", ".4g"), Column("New", ".4g"), Column("Speed", ".3f")]
-    verdict_columns = [Column("95% interval", ".3f"), Column("Verdict"), Column("Also changed")]
-    return Table([*(Column(heading(key)) for key in keys), *figures, *verdict_columns], rows)
+    figures = [Column("Old", ".4g"), Column("New", ".4g"), Column("Speed (95% interval)", ".3f")]
+    others = [Column("BLEU", "+.1f"), Column("Memory", ".2f"), Column("Verdict"), Column("Also changed")]
+    return Table([*(Column(heading(key)) for key in keys), *figures, *others], rows)

@@ -1,22 +1,40 @@
-"""Pooling repeated measurements, and the ratio of two, with 95% intervals."""
+"""Arithmetic on measurements and their 95% intervals."""
 
 import math
-import statistics
 from collections.abc import Sequence
+
+import numpy as np
 
 from nmt.measure.statistics import Estimate, t_quantile
 
 
-def pool(runs: Sequence[Estimate]) -> Estimate | None:
+def pool(runs: Sequence[Estimate], weights: Sequence[float] | None = None) -> Estimate | None:
     """The mean. Its interval is the wider of two: from the spread between the runs, and from that within them."""
     if len(runs) < 2:
         return runs[0] if runs else None
-    values = [run.value for run in runs]
-    mean = statistics.fmean(values)
-    between = t_quantile(len(runs) - 1) * statistics.stdev(values) / math.sqrt(len(runs))
-    within = math.hypot(*(run.interval[1] - run.value for run in runs if run.interval)) / len(runs)
-    margin = max(between, within)
-    return Estimate(mean, [max(mean - margin, 0.0), mean + margin])
+    shares = np.array(weights or [1.0] * len(runs))
+    shares, values = shares / shares.sum(), np.array([run.value for run in runs])
+    mean = float(shares @ values)
+    count = 1 / float(shares @ shares)  # Kish's effective number: runs that hardly count are no repeats
+    margins = []
+    if round(count) > 1:
+        margins.append(t_quantile(round(count) - 1) * math.sqrt(shares @ (values - mean) ** 2 / (count - 1)))
+    if runs[shares.argmax()].interval:
+        margins.append(math.hypot(*(shares * [run.margin or 0 for run in runs])))
+    return Estimate(mean, [max(mean - max(margins), 0.0), mean + max(margins)] if margins else None)
+
+
+def over(amount: float, rate: Estimate) -> Estimate:
+    """The amount divided by the rate."""
+    low, high = rate.interval or (0, 0)
+    return Estimate(amount / rate.value, [amount / high, amount / low] if low else None)
+
+
+def differ(first: Estimate, second: Estimate) -> bool:
+    """Whether the intervals tell the two apart."""
+    if first.margin is None or second.margin is None:
+        return False
+    return abs(first.value - second.value) > math.hypot(first.margin, second.margin)
 
 
 def ratio(top: Estimate, bottom: Estimate) -> Estimate:

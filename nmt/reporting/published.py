@@ -1,14 +1,15 @@
-"""The published tables, and the 2017 Nematus figure for each cell that repeats its workload."""
+"""The 2017 Nematus figure for each variant that repeats its workload."""
 
 from functools import cache
 
 from nmt.hardware.published import published_table
-from nmt.reporting.cells import Cell
+from nmt.reporting.variants import Variant
 
 GPUS = ("TITAN X", "P100")
 CAVEAT = (
     "The 2017 columns are sentences/s published for Theano Nematus on Europarl text. Their fp16 had no master weights "
-    "or loss scaling, like fp16_pure. A * marks a row that was probably mislabelled and is shown where it fits."
+    "or loss scaling, like fp16_pure. A * marks a row that was probably mislabelled and is shown where it fits. "
+    "n/a: the 2017 run itself ended in NaN or ran out of memory."
 )
 
 
@@ -24,9 +25,9 @@ def _figures() -> dict[tuple, str]:
     return figures
 
 
-def published(cell: Cell, gpu: str) -> str | None:
-    settings = cell.settings
-    corpus = next((record.corpus for record in cell.records if record.corpus), {})
+def published(variant: Variant, gpu: str) -> str | None:
+    settings = variant.settings
+    corpus = next((record.corpus for record in variant.records if record.corpus), {})
     vocabularies = {corpus.get(f"{side}_vocab_size", settings["data.vocab_size"]) for side in ("source", "target")}
     if vocabularies != {30000} or settings["data.max_length"] != 50 or settings["ranks"] != 1:
         return None

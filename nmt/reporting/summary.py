@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from nmt.document.render import show
+from nmt.measure.plan import PlanConfig
 from nmt.measure.record import GB, Record
+from nmt.measure.statistics import Estimate
 from nmt.model.families import model_config
+from nmt.reporting.estimates import over
 
 
 def explain(record: Record) -> str:
@@ -21,6 +25,29 @@ def rate_format(rate: float) -> str:
     return ",.0f" if rate >= 1000 else ",.1f" if rate >= 10 else ".3g"
 
 
+def duration(seconds: float) -> str:
+    unit, length = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 180 else ("s", 1)
+    return f"{show(seconds / length, '.3g')} {unit}"
+
+
+def plan_figures(
+    plan: PlanConfig, rate: Estimate | None, own_pairs: float | None, joules_per_sentence: float | None
+) -> dict[str, Estimate | None]:
+    """The hours that the plan takes at this rate, and its energy and cost at the same power and price."""
+    pairs = plan.pairs or own_pairs
+    if not (plan.is_given and rate and pairs):
+        return dict.fromkeys(("plan_hours", "plan_kwh", "plan_cost"))
+    sentences = pairs * (plan.epochs or 1)
+    kilowatts = joules_per_sentence and joules_per_sentence * rate.value / 1000
+    each_hour = {"plan_hours": 1, "plan_kwh": kilowatts, "plan_cost": plan.price_per_hour}
+    return {name: over(sentences / 3600 * amount, rate) if amount else None for name, amount in each_hour.items()}
+
+
+def describe_plan(figures: dict[str, Any]) -> str:
+    forms = {"plan_hours": ("{} hours", ".4g"), "plan_kwh": ("{} kWh", ".3g"), "plan_cost": ("and costs {}", ",.2f")}
+    return ", ".join(form.format(show(figures[name], spec)) for name, (form, spec) in forms.items() if figures[name])
+
+
 def one_line(record: Record) -> str:
     if record.status != "ok" or record.sentences_per_s is None:
         return ": ".join(filter(None, (record.status, explain(record))))
@@ -36,6 +63,10 @@ def summarize(record: Record) -> str:
     model, corpus, step_ms = record.config["model"], record.corpus or {}, record.step_ms or {}
     rank_rates = record.rank_sentences_per_s if record.ranks > 1 else None
     why = ", ".join(f"{count:,} {reason}" for reason, count in corpus.get("dropped", {}).items())
+    is_clean = record.sentences_per_s and record.status == "ok" and not record.disturbed
+    rate = Estimate(record.sentences_per_s or 0, record.sentences_per_s_ci95) if is_clean else None
+    plan = PlanConfig(**record.config.get("plan", {}))
+    planned = describe_plan(plan_figures(plan, rate, record.pairs_kept, record.joules_per_sentence))
     lines: dict[str, list[Any]] = {
         "Hardware": [
             _say("{}", record.machine.get("device_name")),
@@ -72,7 +103,12 @@ def summarize(record: Record) -> str:
             _say("{:.2f} GB peak memory", record.peak_memory_bytes and record.peak_memory_bytes / GB),
             _say("{:.3g} J a sentence", record.joules_per_sentence),
         ],
-        "Time": [_say("{:.1f} s to start", record.startup_s), _say("{:,.1f} s training", record.training_s)],
+        "Time": [
+            _say("{:.1f} s to start", record.startup_s),
+            _say("{:,.1f} s training", record.training_s),
+            rate and record.pairs_kept and f"{duration(record.pairs_kept / rate.value)} an epoch",
+        ],
+        "Plan": [planned and f"{planned}, for sentences as long as this corpus's"],
         "Loss": [
             _say("{:.3f} to {:.3f} over {:,} updates", record.first_loss, record.last_loss, record.steps),
             _say("the last is a mean of {:,}", record.last_loss_updates),

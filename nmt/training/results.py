@@ -22,7 +22,6 @@ from nmt.training.loop import Loop
 from nmt.training.ranks import Team
 from nmt.training.validation import Evaluation
 
-NOISY_MARGIN = 0.05
 UNSTEADY_SHORTFALL = 0.15  # more than a card loses as it reaches its power cap
 
 
@@ -132,7 +131,7 @@ def describe_rates(record: Record, throughput: Throughput) -> None:
             f"The run was short: {len(throughput.step_seconds)} updates, fewer than {FEWEST_POOLS} whole pools of 20 "
             "batches, so the rate is rough. Give a larger max_seconds or max_steps."
         )
-    elif rate.interval and (margin := rate.interval[1] / rate.value - 1) > NOISY_MARGIN:
+    elif (margin := (rate.margin or 0) / rate.value) > statistics.NOISY_MARGIN:
         record.warnings.append(f"The run was noisy (±{margin:.0%}). Run for longer, on an idle machine.")
 
 

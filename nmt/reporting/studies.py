@@ -1,0 +1,45 @@
+"""A study: the variants that can be set side by side, and so share a section of the report."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from nmt.reporting.settings import chosen, frozen, group, spell, telling_keys
+from nmt.reporting.variants import HELD_OUT, Variant
+
+
+@dataclass
+class Study:
+    title: str
+    variants: list[Variant]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The settings that name its variants."""
+        return telling_keys([variant.settings for variant in self.variants]) or ["precision"]
+
+    def name(self, variant: Variant) -> str:
+        return spell(chosen(variant.settings, self.keys)) or "the default"
+
+
+def studies(variants: Sequence[Variant]) -> list[Study]:
+    """Those that were trained for a BLEU come first."""
+    found = []
+    for place, here in group(variants, lambda variant: f"{variant.corpus_name} on {variant.hardware}").items():
+        parts = list(group(here, _kind).items())
+        found += [Study(place if len(parts) == 1 else f"{place}, {_label(*part)}", part[1]) for part in parts]
+    return sorted(found, key=lambda study: not study.variants[0].is_scored)
+
+
+def _kind(variant: Variant) -> Hashable:
+    """BLEU on the same sentences compares any two models. Speed alone compares only those of one family."""
+    if variant.is_scored:
+        return frozen({key: value for key, value in variant.method.items() if key.startswith(HELD_OUT)})
+    return variant.work["model.family"]
+
+
+def _label(kind: Hashable, variants: list[Variant]) -> str:
+    if not variants[0].is_scored:
+        return f"speed of the {kind} family"
+    files = [str(value) for key, value in variants[0].method.items() if key.startswith(HELD_OUT) and value]
+    return f"scored on {files[0]}" if files else "scored"
