@@ -7,11 +7,14 @@ from nmt.checks import require_choice, require_device, require_positive, require
 from nmt.data.config import DataConfig
 from nmt.engine.config import OptimConfig
 from nmt.errors import UserError
+from nmt.measure.objective import OBJECTIVES
+from nmt.measure.plan import PlanConfig
 from nmt.model.families import DEFAULT_FAMILY
 from nmt.model.family import ModelConfig
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp64", "fp16_pure")
 BACKENDS = ("auto", "fused", "explicit", "reference")
+MAX_BEAM_SIZE = 1000
 
 
 @dataclass
@@ -24,8 +27,9 @@ class ValidationConfig:
 
 @dataclass
 class CheckpointConfig:
-    save: bool | None = None  # unset: on with max_epochs
+    save: bool | None = None  # unset: on for text with any max_* limit, and with max_epochs
     every_seconds: float = 600.0
+    min_seconds: float | None = None  # a run that has trained for less keeps no model
 
 
 @dataclass
@@ -61,6 +65,8 @@ class TrainConfig(RunConfig):
     max_epochs: int | None = None
     resume: str | None = None
     profile: bool = False
+    objective: str = "rate"  # what a run hands to a sweeper
+    plan: PlanConfig = field(default_factory=PlanConfig)
 
     @property
     def is_short_benchmark(self) -> bool:
@@ -68,7 +74,12 @@ class TrainConfig(RunConfig):
 
     @property
     def saves_checkpoints(self) -> bool:
-        return self.max_epochs is not None if self.checkpoint.save is None else self.checkpoint.save
+        if self.checkpoint.save is not None:
+            return self.checkpoint.save
+        return self.max_epochs is not None or not (self.data.is_synthetic or self.is_short_benchmark)
+
+    def keeps_model_after(self, training_seconds: float) -> bool:
+        return self.saves_checkpoints and training_seconds >= (self.checkpoint.min_seconds or 0)
 
     def validate(self) -> None:
         super().validate()
@@ -80,14 +91,24 @@ class TrainConfig(RunConfig):
         require_positive(self, "batch_tokens", "accumulate")
         require_positive(self, "max_steps", "max_seconds", "max_epochs", "checkpoint.every_seconds")
         require_positive(self, "optim.lr", "optim.eps", "optim.clip_norm")
-        require_positive(self, "validation.every_steps", "validation.beam_size", "validation.patience")
+        require_positive(self, "validation.every_steps", "validation.patience")
+        require_range(self, 1, MAX_BEAM_SIZE + 1, "validation.beam_size")
         require_range(self, 0, 1, "optim.label_smoothing", "optim.beta1", "optim.beta2")
-        require_range(self, 0, math.inf, "optim.weight_decay", "optim.warmup_steps")
+        require_range(self, 0, math.inf, "optim.weight_decay", "optim.warmup_steps", "checkpoint.min_seconds")
         require_range(self, 0, 100, "validation.target_bleu")
         if self.batch_size == "auto" and self.batch_tokens:
             raise UserError("batch_size=auto counts sentences, so it cannot be combined with batch_tokens.")
-        if self.optim.decay == "linear" and self.max_steps is None and self.max_epochs is None:
-            raise UserError("optim.decay=linear needs max_steps or max_epochs, to know where it reaches zero.")
+        if self.optim.decay == "linear" and self.is_short_benchmark:
+            raise UserError("optim.decay=linear needs max_steps, max_epochs or max_seconds, to know where it ends.")
         if self.optim.decay == "inverse_sqrt" and not self.optim.warmup_steps:
             raise UserError("optim.decay=inverse_sqrt needs optim.warmup_steps, which sets its time scale.")
         self.data.validate()
+        self.plan.validate()
+        self._require_measurable_objective()
+
+    def _require_measurable_objective(self) -> None:
+        require_choice(self, "objective", OBJECTIVES)
+        if self.objective != "rate" and (self.is_short_benchmark or not self.data.has_validation_set):
+            raise UserError(f"objective={self.objective} needs a validation set, and one of the max_* limits.")
+        if self.objective == "time_to_bleu" and self.validation.target_bleu is None:
+            raise UserError("objective=time_to_bleu needs validation.target_bleu.")

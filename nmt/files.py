@@ -1,11 +1,16 @@
 """Where the project's files are, and how to write one safely."""
 
 import os
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
+
+RETRY_AFTER_S = (0.25, 0.5, 1.0, 2.0, 4.0)  # together, well inside the time that a batch system gives a run to stop
+
+Which = Literal["last", "best"]
 
 
 def bundled(name: str) -> Path:
@@ -20,6 +25,19 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("NMT_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nmt"
+
+
+def checkpoint_path(run: Path, which: Which) -> Path:
+    return run / "checkpoints" / f"{which}.pt"
+
+
+def with_retries(write: Callable[[], None]) -> None:
+    """For what must not be lost to a disk that is full, or a file server that is away, for a moment."""
+    for delay in RETRY_AFTER_S:
+        with suppress(OSError):
+            return write()
+        time.sleep(delay)
+    return write()
 
 
 @contextmanager

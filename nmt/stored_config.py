@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from nmt.config import TrainConfig
+from nmt.data.config import upgraded
 from nmt.model.families import DEFAULT_FAMILY, family_named
 
 
@@ -16,6 +17,8 @@ def up_to_date(stored: Mapping[str, Any], defaults: Any = None) -> dict[str, Any
     if defaults is None:
         family: Any = family_named(stored.get("model", {}).get("family", DEFAULT_FAMILY.family))
         defaults = TrainConfig(model=family())
+    if "data" in stored:
+        stored = {**stored, "data": upgraded(stored["data"])}
     return _filled(stored, asdict(defaults))
 
 

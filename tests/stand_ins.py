@@ -1,22 +1,26 @@
 """Measurements that take no time and end as their settings say, and made-up records for the reports."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
 from dataclasses import asdict
+from pathlib import Path
 
 from nmt.cli import measuring_command
 from nmt.config import TrainConfig
 from nmt.errors import CannotRunHere, UserError
+from nmt.files import checkpoint_path
 from nmt.measure import phase
 from nmt.measure.machine import machine_facts
 from nmt.measure.record import Failure, Record
 from nmt.model.nematus.config import NematusConfig
+from nmt.signals import STOP_SIGNALS
 
 # batch_size chooses how a stand-in run ends.
-NAN, CRASH, KILLED, HANG, HOG, REFUSED, UNSUITED, PATIENT, BAD_CORPUS = range(101, 110)
+NAN, CRASH, KILLED, HANG, HOG, REFUSED, UNSUITED, PATIENT, BAD_CORPUS, LATE_REFUSAL, DISTURBED = range(101, 112)
 
 
 def record(rate=100.0, margin=0.01, status="ok", hardware="Card", dim=512, dim_word=256, facts=None, **settings):
@@ -30,6 +34,21 @@ def record(rate=100.0, margin=0.01, status="ok", hardware="Card", dim=512, dim_w
     else:
         fields["failure"] = Failure(f"Cause of {status}.", "Remedy.")
     return Record(status, asdict(config), {"device_name": hardware}, **fields | (facts or {}))
+
+
+class RecordingCallback:
+    """A Hydra callback that writes down what it hears."""
+
+    def __getattr__(self, hook):
+        def note(config, job_return=None, **_):
+            facts = [job_return.return_value] if job_return else []
+            facts += [os.path.relpath(config.hydra.runtime.output_dir)] if hook == "on_job_start" else []
+            with Path("callbacks.jsonl").open("a") as file:
+                print(json.dumps([hook.removeprefix("on_"), *facts]), file=file)
+
+        if not hook.startswith("on_"):
+            raise AttributeError(hook)
+        return note
 
 
 def exit_code(command, *arguments):
@@ -63,10 +82,13 @@ def run(config, folder):
     if ending in (HANG, HOG):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         time.sleep(100 + len(held))
+    phase.enter("training")
+    if ending == LATE_REFUSAL:
+        raise UserError("The disk is full.")
     status = "nan" if ending == NAN else "ok"
-    if ending == PATIENT:
+    if ending == PATIENT and config.resume is None:
         received = []
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda number, frame: received.append(number))
         helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
         (folder / "pids.partial").write_text(f"{os.getpid()} {helper.pid}")
@@ -75,11 +97,14 @@ def run(config, folder):
             time.sleep(0.01)
         time.sleep(0.6)  # saving
         (folder / "signals").write_text(" ".join(map(str, received)))
+        checkpoint_path(folder, "last").parent.mkdir()
+        checkpoint_path(folder, "last").touch()
         status = "interrupted"
     result = record(status=status, rate=100.0 + config.seed, facts={"steps": os.getpid()})
     result.machine = machine_facts(select_device(config.device))
     result.config, result.precision = asdict(config), config.precision
     result.batch_size = 64 if config.batch_size == "auto" else config.batch_size
+    result.disturbed = "Others were busy." if ending == DISTURBED else None
     return result
 
 

@@ -11,10 +11,12 @@ must make the call under `if __name__ == "__main__"`. Its docstring opens `--hel
 import os
 import signal
 import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from nmt.errors import UserError
+from nmt.runs.torchrun import rank_prefix
 
 if TYPE_CHECKING:
     from hydra.core.override_parser.types import Override
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from nmt.cli.composer import Composer
 
 BAD_INPUT = 2
+TRAINING = "nmt.training.run:run"
 
 
 def command(name: str, schema: type, function: Callable[[Any], int | None], argv: list[str] | None = None) -> NoReturn:
@@ -43,9 +46,11 @@ def measuring_command(name: str, schema: type, function: str, argv: list[str] | 
     """
 
     def start(composer: "Composer", overrides: "list[Override]", multirun: bool) -> int:
+        from nmt.cli.jobs import Invocation
         from nmt.cli.launch import launch
 
-        return launch(composer, function, overrides, multirun)
+        invocation = Invocation(composer, function, sys.argv[1:] if argv is None else argv)
+        return launch(invocation, overrides, multirun).exit_code
 
     _main(name, schema, start, argv)
 
@@ -60,20 +65,13 @@ def _main(name: str, schema: type, start: Callable[..., int], argv: list[str] | 
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 128 + signal.SIGPIPE
     except (UserError, OSError) as error:
-        if os.environ.get("LOCAL_RANK", "0") == "0":
-            print(f"Error: {error}", file=sys.stderr)
+        # Every rank speaks: it may be alone in failing, and torchrun ends the others as soon as one has left.
+        print(f"{rank_prefix()}Error: {error}", file=sys.stderr)
         code = BAD_INPUT
     sys.exit(code)
 
 
-def _dispatch(name: str, schema: type, start: Callable[..., int], argv: list[str] | None) -> int:
-    # Imported here because every supervised process imports the command's module again.
-    from argparse import ArgumentParser
-
-    from omegaconf import OmegaConf
-
-    from nmt.cli.composer import ROOT, Composer
-
+def parse_arguments(name: str, argv: list[str] | None) -> Namespace:
     parser = ArgumentParser(f"python -m nmt.{name}", add_help=False)
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     parser.add_argument("-h", "--help", action="store_true")
@@ -81,7 +79,16 @@ def _dispatch(name: str, schema: type, start: Callable[..., int], argv: list[str
     parser.add_argument("-c", "--cfg", choices=["job", "hydra", "all"])
     parser.add_argument("--resolve", action="store_true")
     parser.add_argument("-cd", "--config-dir")
-    arguments = parser.parse_intermixed_args(argv)
+    return parser.parse_intermixed_args(argv)
+
+
+def _dispatch(name: str, schema: type, start: Callable[..., int], argv: list[str] | None) -> int:
+    # Imported here because every supervised process imports the command's module again.
+    from omegaconf import OmegaConf
+
+    from nmt.cli.composer import ROOT, Composer
+
+    arguments = parse_arguments(name, argv)
     composer = Composer(name, schema, arguments.config_dir)
     if arguments.help:
         print(f"{sys.modules['__main__'].__doc__ or ''}\n{composer.describe()}".strip())

@@ -9,12 +9,7 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 import yaml
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
@@ -23,6 +18,8 @@ from hydra.version import setbase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from nmt.cli.hydra_internals import start_hydra
+from nmt.data.paths import Files
 from nmt.errors import UserError
 from nmt.files import bundled
 from nmt.model.families import DEFAULT_FAMILY, FAMILIES, family_named, keys_of
@@ -31,6 +28,7 @@ from nmt.reporting.settings import flatten
 ROOT = "command"
 AUTOMATIC = "auto"  # as hydra.run.dir or hydra.sweep.subdir: name the folder by its settings
 MODEL_KEYS = [f"model.{key}" for family in FAMILIES.values() for key in keys_of(family)]
+PLUGINS = {"submitit": "hydra-submitit-launcher", "optuna": "hydra-optuna-sweeper"}
 _FOLDERS = {"run": {"dir": AUTOMATIC}, "sweep": {"dir": AUTOMATIC, "subdir": AUTOMATIC}}
 
 
@@ -48,14 +46,10 @@ class Composer:
         self.keys = list(flatten(OmegaConf.to_container(self.defaults)))
         if self.has_model:
             self.keys = list(dict.fromkeys(self.keys + MODEL_KEYS))
-        search_path = create_config_search_path(str(bundled("conf")))
-        if config_dir:
-            if not Path(config_dir).is_dir():
-                raise UserError(f"--config-dir {config_dir} is not a folder.")
-            search_path.prepend("command-line", f"file://{Path(config_dir).resolve()}", SearchPathQuery("schema"))
+        if config_dir and not Path(config_dir).is_dir():
+            raise UserError(f"--config-dir {config_dir} is not a folder.")
         setbase("1.3")
-        GlobalHydra.instance().clear()
-        self.hydra = Hydra.create_main_hydra2(name, search_path)
+        self.hydra = start_hydra(name, bundled("conf"), Path(config_dir).resolve() if config_dir else None)
         self.loader = self.hydra.config_loader
         self.parser = OverridesParser.create(self.loader)
         self.start_from({})
@@ -65,7 +59,7 @@ class Composer:
         store.store("schema", self._open_schema())
         store.store("stored", stored)
         own = [self.name] if self.name in self.loader.get_group_options("") else []
-        layers = ["schema", "stored", "_self_", *own, {"launcher": None}]
+        layers = ["schema", "stored", "_self_", *own, {"launcher": None}, {"override hydra/job_logging": "none"}]
         store.store(ROOT, {"defaults": layers, "hydra": _FOLDERS | {"output_subdir": None}})
 
     def _open_schema(self) -> type:
@@ -87,16 +81,21 @@ class Composer:
                 key = f"++{bare}" if bare in MODEL_KEYS else bare
             elif not re.match(r"~|hydra[./]", bare) and bare not in self.loader.list_groups(""):
                 raise self._unknown(bare)
-            with self._explained():
+            with self.explained():
                 overrides.append(self._parse_one(key + equals, value, sweep))
         return overrides
 
     def _parse_one(self, prefix: str, value: str, sweep: bool) -> Override:
         """Hydra wants quotes around accents, brackets, = signs and names such as 1.50, all common in file names."""
-        is_text = self._is_text(prefix.removesuffix("="))
+        kind = self._type_of(prefix.removesuffix("="))
+        is_text, names_files = kind in (str, str | None), kind is Files
         with suppress(HydraException):
             (override,) = self.parser.parse_overrides([prefix + value])
-            if not is_text or override.is_sweep_override() or isinstance(override.value(), str | None):
+            if not (is_text or names_files) or override.is_sweep_override():
+                return override
+            parsed = override.value()
+            names = parsed if names_files and isinstance(parsed, list) else [parsed]
+            if all(isinstance(name, str | None) for name in names):
                 return override
         if not is_text and value.startswith("[") and value.endswith("]"):
             value = f"[{_quoted(value[1:-1].split(','))}]"
@@ -104,13 +103,13 @@ class Composer:
             value = _quoted(value.split(",") if sweep else [value])
         return self.parser.parse_overrides([prefix + value])[0]
 
-    def _is_text(self, key: str) -> bool:
+    def _type_of(self, key: str) -> Any:
         if key not in self.keys:  # as those of the model, which start with ++
-            return key in ("hydra.run.dir", "hydra.sweep.dir")
+            return str if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir") else None
         kind: Any = self.schema
         for name in key.split("."):
             kind = get_type_hints(kind)[name]
-        return kind in (str, str | None)
+        return kind
 
     def refuse_lists(self, overrides: list[Override], advice: str) -> None:
         for override in overrides:
@@ -120,30 +119,26 @@ class Composer:
 
     def compose(self, overrides: list[Override]) -> DictConfig:
         """Hydra's own `hydra.*` settings included. Overrides that list several values are left out."""
-        with self._explained():
-            return self.loader.load_configuration(ROOT, [str(each.input_line) for each in overrides], RunMode.MULTIRUN)
-
-    def expand(self, composed: DictConfig, overrides: list[Override]) -> list[list[Override]]:
-        """A sweep's cells. The command line replaces a preset's values for the same key."""
-        if not composed.hydra.sweeper._target_.endswith(".BasicSweeper"):
-            raise UserError("Only Hydra's basic sweeper is supported: list the values, or use range() or glob().")
-        preset = self.parse([f"{key}={values}" for key, values in (composed.hydra.sweeper.params or {}).items()], True)
-        with self._explained():
-            cells = BasicSweeper.split_arguments(preset + overrides, None)[0]
-        if not cells:
-            raise UserError("This sweep has no cells: one of its lists of values is empty.")
-        return [self.parse(cell) for cell in cells]
+        with self.explained():
+            lines = [str(each.input_line) for each in overrides]
+            composed = self.loader.load_configuration(ROOT, lines, RunMode.MULTIRUN)
+        given = {each.key_or_group for each in overrides if not each.is_sweep_override() and each.value() is not None}
+        if {"batch_size", "batch_tokens"} <= given:
+            raise UserError("Give batch_size or batch_tokens, not both.")
+        if "batch_size" in given:
+            composed.batch_tokens = None  # a preset's would overrule it
+        return composed
 
     def settings(self, composed: DictConfig) -> Any:
         """An instance of the schema that has passed its checks."""
-        with self._explained():
+        with self.explained():
             config: Any = OmegaConf.to_object(self.typed(composed))
         config.validate()
         return config
 
     def typed(self, composed: DictConfig) -> Any:
         """The command's own settings, with the defaults of the model's family filled in."""
-        with self._explained():
+        with self.explained():
             own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
             defaults = self.defaults
             if self.has_model:
@@ -153,7 +148,7 @@ class Composer:
 
     def folder(self, composed: DictConfig, key: str) -> Path | None:
         """The folder that the user chose, if any."""
-        with self._explained():
+        with self.explained():
             chosen = str(OmegaConf.select(composed, key))
         return None if chosen == AUTOMATIC else Path(chosen).expanduser()
 
@@ -180,14 +175,14 @@ class Composer:
         return UserError(f"There is no setting {key}. {hint}")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         """Hydra's and OmegaConf's errors, without their internals."""
         try:
             yield
         except MissingConfigException as error:
             group, _, choice = (error.missing_cfg_file or "").rpartition("/")
-            if choice.startswith("submitit"):
-                raise UserError("Slurm needs an extra: pip install hydra-submitit-launcher.") from error
+            if (plugin := choice.partition("_")[0]) in PLUGINS:
+                raise UserError(f"{group}={choice} needs a plugin: pip install {PLUGINS[plugin]}.") from error
             options = ", ".join(error.options or [])
             raise UserError(f"{group} must be one of {options}, not {choice}.") from error
         except MissingMandatoryValue as error:

@@ -4,18 +4,17 @@ import pickle
 import zipfile
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from nmt.errors import UserError
+from nmt.files import checkpoint_path
 
 FORMAT = "nmt-checkpoint"
-VERSION = 1
+VERSION = 2
 ZIP_FOLDER_FLAG = 0x10
-
-Which = Literal["last", "best"]
 
 
 @dataclass
@@ -27,10 +26,6 @@ class Checkpoint:
     training: dict[str, Any] | None = None  # what resuming needs; None in the best checkpoint
 
 
-def checkpoint_path(run: Path, which: Which) -> Path:
-    return run / "checkpoints" / f"{which}.pt"
-
-
 def best_or_last(run: Path) -> Path:
     """A run without validation has no best checkpoint."""
     for path in (checkpoint_path(run, "best"), checkpoint_path(run, "last")):
@@ -38,7 +33,7 @@ def best_or_last(run: Path) -> Path:
             return path
     raise UserError(
         f"{run} holds no checkpoints/best.pt or checkpoints/last.pt. "
-        "Name a run that was trained with checkpoint.save=true, a .pt file, or an original Nematus .npz file."
+        "Name a run that was trained on text with a max_* limit or checkpoint.save=true, or a model's file."
     )
 
 

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -15,15 +15,16 @@ from filelock import FileLock, Timeout
 
 from nmt.config import RunConfig
 from nmt.errors import UserError
-from nmt.files import atomic_write
+from nmt.files import atomic_write, checkpoint_path
 from nmt.hardware.config import BenchConfig
 from nmt.measure import record
 from nmt.stored_config import up_to_date
 
 SETTINGS_FILE = "settings.json"
-SETTINGS_SCHEMA = 1
+SETTINGS_SCHEMA = 2
 LOCK_FILE = ".lock"
-REPLACED = ".replaced"  # in a sweep's folder: unfinished cells that were run again
+REPLACED = ".replaced"  # in a sweep's folder: cells that were run again from their beginning
+NOT_IN_IDENTITY = ("resume", "timeout_seconds", "objective", "plan")  # they do not change a finished result
 DEFAULT_ROOT = Path("runs")
 MOST_NAME_BYTES = 120
 MOST_VALUE_CHARACTERS = 32
@@ -85,15 +86,28 @@ def set_aside(folder: Path, sweep_folder: Path) -> None:
     folder.rename(unused(sweep_folder / REPLACED / folder.name))
 
 
-def identity(config: RunConfig) -> dict[str, Any]:
-    """All that decides a cell's result: its settings and the contents of its input files."""
-    data = getattr(config, "data", None)
-    inputs = {key: _digest(path) for key in data.path_keys if (path := data.path(key))} if data else {}
-    return stored_form(config) | {"inputs": inputs}
+def can_continue(folder: Path) -> bool:
+    return checkpoint_path(folder, "last").exists()
 
 
-def stored_form(config: RunConfig) -> dict[str, Any]:
-    return {"schema": SETTINGS_SCHEMA, "config": asdict(config)}
+def load_record(folder: Path) -> record.Record | None:
+    with suppress(UserError):
+        return record.Record.load(folder)
+    return None
+
+
+def stored_form(config: RunConfig, with_inputs: bool = False) -> dict[str, Any]:
+    """A sweep's cell also stores a digest of each input file."""
+    settings = {"schema": SETTINGS_SCHEMA, "config": asdict(config)}
+    if with_inputs and (data := getattr(config, "data", None)):
+        settings["inputs"] = {role: _digest(path) for role, path in data.inputs().items()}
+    return settings
+
+
+def identity(settings: dict[str, Any]) -> str:
+    """All that decides a cell's result: most of its settings, and the contents of its input files."""
+    config = {key: value for key, value in settings["config"].items() if key not in NOT_IN_IDENTITY}
+    return json.dumps([config, settings.get("inputs")], sort_keys=True)
 
 
 def _digest(path: Path) -> str:

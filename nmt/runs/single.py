@@ -2,38 +2,72 @@
 
 import shutil
 import signal
+import sys
 from contextlib import suppress
+from functools import partial
 from itertools import count
+from typing import Any
 
 from nmt.errors import UserError
+from nmt.files import with_retries
 from nmt.measure.record import FILE_NAME, Record
-from nmt.runs import folders
+from nmt.reporting.summary import one_line, summarize
+from nmt.runs import folders, torchrun
+from nmt.runs.run_log import LOG_FILE, RunLog
 from nmt.runs.supervisor import Job, Supervisor
-from nmt.runs.torchrun import is_first_rank
 
 ERROR_FILE = "error.log"
 INTERRUPTED = 128 + signal.SIGINT
 
 
-def supervisor_for(job: Job) -> Supervisor:
-    """It keeps result.json true at every moment, so that no kill leaves a run without a record."""
+class Attempt:
+    """Keeps result.json true at every moment, so that no kill leaves a run without a record.
 
-    def save(record: Record) -> None:
-        with suppress(OSError):  # a disk that is full for a moment must not end the run
-            record.save(job.folder)
+    A resumed run's record and settings stay as they were until it gets to work, so a refusal changes nothing.
+    """
 
-    return Supervisor(job, on_progress=save)
+    def __init__(self, job: Job, settings: dict[str, Any]) -> None:
+        self.job, self.settings, self.log = job, settings, RunLog(job.folder)
+        self.supervisor = Supervisor(job, self._save_progress, self.log)
+        self._has_taken_over = False
 
+    def run(self, preload: bool = False) -> Record:
+        """Raises UserError if the run is refused, and leaves it to the caller whether to file that."""
+        self.log.keep(self.job.command)
+        record = self.supervisor.run(preload)
+        self.file(record)
+        return record
 
-def file_result(supervisor: Supervisor, record: Record) -> None:
-    folder = supervisor.job.folder
-    if supervisor.traceback and record.failure:
-        (folder / ERROR_FILE).write_text(supervisor.traceback, encoding="utf-8", errors="backslashreplace")
-        record.failure.remedy = f"The traceback is in {folder / ERROR_FILE}."
-    record.save(folder)
-    from nmt.reporting.board import log_result  # slow, so only once the record is safe
+    def file(self, record: Record) -> None:
+        folder, traceback = self.job.folder, self.supervisor.traceback
+        if traceback and record.failure:
+            with suppress(OSError):
+                (folder / ERROR_FILE).write_text(traceback, encoding="utf-8", errors="backslashreplace")
+                record.failure.remedy = f"The traceback is in {folder / ERROR_FILE}."
+        self.log.keep(summarize(record) if record.kind == "train" else one_line(record))
+        with_retries(partial(self._save, record))
+        from nmt.reporting.board import log_result  # slow, so only once the record is safe
 
-    log_result(record, folder)
+        try:
+            log_result(record, folder)
+        except OSError as error:
+            self.log.say(f"TensorBoard lacks this result: {error}", is_warning=True)
+
+    def _save_progress(self, record: Record) -> None:
+        if self.supervisor.has_begun or not self.job.is_resumed:
+            with suppress(OSError):  # a disk that is full for a moment must not end the run
+                self._save(record)
+
+    def _save(self, record: Record) -> None:
+        folder = self.job.folder
+        if not self._has_taken_over:
+            folders.save_settings(folder, self.settings)
+            if self.job.is_resumed and (folder / FILE_NAME).exists():
+                unused = next(path for n in count(1) if not (path := folder / f"result.{n}.json").exists())
+                shutil.copy2(folder / FILE_NAME, unused)
+            self._has_taken_over = True
+        record.command = self.job.command
+        record.save(folder)
 
 
 def is_finished(record: Record) -> bool:
@@ -42,57 +76,62 @@ def is_finished(record: Record) -> bool:
     return not statuses & {"error", "interrupted"}
 
 
-def run_alone(job: Job, resuming: bool) -> int:
-    """Run, report and give the exit code."""
-    if not is_first_rank():
-        return _exit_code(Supervisor(job).run())
-    with folders.claimed(job.folder):
-        if not resuming and folders.holds_a_run(job.folder):
-            raise UserError(
-                f"{job.folder} already holds a run. Choose another hydra.run.dir, or delete it"
-                + (f", or continue it with resume={job.folder}." if job.kind == "train" else ".")
-            )
-        record = _run_or_leave_no_trace(job)
-    if job.kind == "train":
-        from nmt.reporting.summary import summarize
+def exit_code(record: Record) -> int:
+    if record.status == "interrupted":
+        return INTERRUPTED
+    return 0 if (record.status == "ok" if record.kind == "train" else is_finished(record)) else 1
 
+
+def require_usable_folder(job: Job) -> None:
+    folder = job.folder
+    if not job.is_resumed and folders.holds_a_run(folder):
+        raise UserError(
+            f"{folder} already holds a run. Choose another hydra.run.dir, or delete it"
+            + (f", or continue it with resume={folder}." if job.kind == "train" else ".")
+        )
+    if job.is_resumed and not folders.can_continue(folder):  # one that was stopped this early starts again
+        if (earlier := folders.load_record(folder)) and earlier.status == "ok":
+            raise UserError(f"{folder} has no checkpoint to continue from. checkpoint.save=true keeps one.")
+        print(f"{folder} has no checkpoint yet, so it starts from its beginning.", file=sys.stderr)
+    if job.kind != "train":
+        from nmt.reporting.report import require_free
+
+        require_free(folder)
+
+
+def run_alone(job: Job) -> Record:
+    """Run and report, in a folder that this process has claimed."""
+    is_a_cell = job.is_resumed and "inputs" in folders.load_settings(job.folder)
+    attempt = Attempt(job, folders.stored_form(job.config, with_inputs=is_a_cell))
+    try:
+        record = attempt.run()
+    except UserError as error:
+        if attempt.supervisor.has_begun:  # as when a disk fills
+            attempt.file(attempt.supervisor.failed("error", str(error)))
+        elif not job.is_resumed:
+            for name in (FILE_NAME, folders.SETTINGS_FILE, LOG_FILE, folders.LOCK_FILE):
+                (job.folder / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                job.folder.rmdir()
+        raise
+    if job.kind == "train":
         print(summarize(record), f"Results are in {job.folder}", sep="\n")
     else:
         from nmt.reporting.report import publish
 
         publish([record], job.folder)
-    return _exit_code(record)
-
-
-def _run_or_leave_no_trace(job: Job) -> Record:
-    folder, supervisor = job.folder, supervisor_for(job)
-    result, settings = folder / FILE_NAME, folder / folders.SETTINGS_FILE
-    earlier_result = next(path for n in count(1) if not (path := folder / f"result.{n}.json").exists())
-    earlier_settings = folders.load_settings(folder) if settings.exists() else None
-    if result.exists():
-        shutil.copy2(result, earlier_result)
-    folders.save_settings(folder, folders.stored_form(job.config))
-    before = {*folder.iterdir(), result}
-    try:
-        record = supervisor.run()
-    except UserError as error:
-        if earlier_settings:
-            folders.save_settings(folder, earlier_settings)
-        if earlier_result.exists():
-            earlier_result.replace(result)
-        elif earlier_settings or set(folder.iterdir()) - before:  # work was under way, as when a disk fills
-            file_result(supervisor, supervisor.failed("error", str(error)))
-        else:
-            for path in (result, settings, folder / folders.LOCK_FILE):
-                path.unlink(missing_ok=True)
-            with suppress(OSError):
-                folder.rmdir()
-        raise
-    file_result(supervisor, record)
     return record
 
 
-def _exit_code(record: Record) -> int:
-    if record.status == "interrupted":
-        return INTERRUPTED
-    return 0 if (record.status == "ok" if record.kind == "train" else is_finished(record)) else 1
+def run_beside_first_rank(job: Job) -> Record:
+    """It writes nothing, and speaks only of an error that the first rank may never learn of."""
+    supervisor = Supervisor(job)
+    try:
+        record = supervisor.run()
+    except UserError as error:
+        torchrun.tell_other_ranks(supervisor.failed("error", str(error)))
+        raise
+    if record.status in ("error", "oom") and not supervisor.signals:
+        print(f"{supervisor.traceback or ''}{torchrun.rank_prefix()}{one_line(record)}", file=sys.stderr)
+        torchrun.tell_other_ranks(record)
+    return record

@@ -4,13 +4,11 @@ import multiprocessing
 import os
 import re
 import signal
-import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import asdict, dataclass
-from multiprocessing import resource_tracker
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import asdict, dataclass, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -23,16 +21,20 @@ from nmt.errors import UserError
 from nmt.measure import phase
 from nmt.measure.machine import host_facts
 from nmt.measure.record import GB, Failure, Record, Status
-from nmt.runs.torchrun import is_first_rank, ranks, tell_other_ranks
-from nmt.runs.worker import STOP_SIGNALS, Crash, Started, work
+from nmt.runs import processes, torchrun
+from nmt.runs.run_log import RunLog
+from nmt.runs.torchrun import is_first_rank, ranks
+from nmt.runs.worker import Crash, LogLine, NoMemory, Started, work
 from nmt.signals import handling
 
 POLL_S = 0.25
 MEMORY_POLL_S = 0.02
+SUSPENSION_S = 2.0  # a longer gap between two polls is no time of the run's
 GRACE_S = 20.0  # to save and exit; torchrun kills its ranks after 30 s
 HANG_ALLOWANCE_S = 900.0
 UNBOUNDED_PHASES = ("loading data", "validation", "testing")  # as long as the user's corpus makes them
-PRELOADED = ["nmt.runs.worker", "torch", "torch.utils.tensorboard", "triton"]  # none of them touches CUDA
+WORKING_PHASES = ("training", "validation", "testing")
+PRELOADED = ["nmt.runs.worker", "nmt.training.run", "triton"]  # none of them touches CUDA
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class Job:
     kind: str
     config: RunConfig
     folder: Path
+    command: str
+
+    @property
+    def is_resumed(self) -> bool:
+        return isinstance(self.config, TrainConfig) and self.config.resume is not None
 
 
 def hang_limit(config: RunConfig) -> float | None:
@@ -61,17 +68,20 @@ def _kernel_oom_kills() -> int:
 class Supervisor:
     """`on_progress` gets, at each change of phase, the record that should stand if this process too is killed."""
 
-    def __init__(self, job: Job, on_progress: Callable[[Record], None] = lambda record: None) -> None:
-        self.job, self.on_progress = job, on_progress
-        self.phase = phase.STARTING
+    def __init__(
+        self, job: Job, on_progress: Callable[[Record], None] = lambda record: None, log: RunLog | None = None
+    ) -> None:
+        self.job, self.on_progress, self.log = job, on_progress, log or RunLog()
+        self.phase, self.has_begun = phase.STARTING, False  # begun to train, and so to change its folder
         self.device: str | None = None
         self.machine = host_facts()
         self.resident_bytes = 0
         self.signals: list[tuple[int, float]] = []  # what asked us to stop, and when
         self.traceback: str | None = None
-        self._outcome: Record | UserError | Crash | None = None
+        self._outcome: Record | UserError | NoMemory | Crash | None = None
         self._verdict: Record | None = None  # our own reason for ending the process
-        self._kill_at = float("inf")
+        self._clock, self._phase_began, self._kill_at = 0.0, 0.0, float("inf")  # it stands still while we are suspended
+        self._must_suspend = False
         self._oom_kills = deque([_kernel_oom_kills()], maxlen=20)  # recent counts: an older kill was not ours
 
     def run(self, preload: bool = False) -> Record:
@@ -81,15 +91,15 @@ class Supervisor:
         inbox, outbox = context.Pipe(duplex=False)
         job = self.job
         process = context.Process(target=work, args=(job.function, job.config, job.folder, dict(os.environ), outbox))
-        with self._noting_signals(), inbox:
+        with self._noting_signals(), handling(self._note_ctrl_z, [signal.SIGTSTP]), inbox:
             self._report_progress()
-            with _signals_blocked(), outbox:
+            with processes.signals_blocked(), outbox:
                 process.start()
-            self._began = self._phase_began = time.monotonic()
             try:
                 self._watch(process, inbox)
             finally:
-                _kill_with_descendants(process)
+                processes.signal_with_descendants(process.pid, signal.SIGKILL)
+                process.join()
         return self._conclude(process.exitcode)
 
     def failed(self, status: Status, message: str, remedy: str | None = None, **facts: Any) -> Record:
@@ -115,8 +125,21 @@ class Supervisor:
 
         if ranks() > 1:  # for good: torchrun sends it once any rank has left, which must not cost rank 0 its record
             signal.signal(signal.SIGTERM, note)
-        heeded = [number for number in STOP_SIGNALS if number != signal.SIGHUP or not signal.getsignal(number)]
-        return handling(note, heeded)  # nohup's SIGHUP stays ignored
+        return handling(note)
+
+    def _note_ctrl_z(self, *_: object) -> None:
+        self._must_suspend = True
+
+    def _suspend_if_asked(self, process: BaseProcess) -> None:
+        assert process.pid is not None
+        if self._must_suspend:
+            with processes.suspended(process.pid):
+                self._must_suspend = False
+                signal.raise_signal(signal.SIGSTOP)
+        elif torchrun.is_suspended():
+            with processes.suspended(process.pid):
+                while torchrun.is_suspended():
+                    time.sleep(POLL_S)
 
     def _report_progress(self) -> None:
         message = f"The run has not ended: it is still going, or it was killed during {self.phase}."
@@ -124,14 +147,18 @@ class Supervisor:
 
     def _watch(self, process: BaseProcess, inbox: Connection) -> None:
         """Returns when the process has ended, or is to be killed."""
-        passed_on = False
+        passed_on, polled_at = False, time.monotonic()
         while True:
             caps_memory = self.job.config.memory_limit_gb is not None and self.device == "cpu"
             wait([process.sentinel] + ([] if inbox.closed else [inbox]), MEMORY_POLL_S if caps_memory else POLL_S)
+            self._suspend_if_asked(process)
+            earlier, polled_at = polled_at, time.monotonic()
+            self._clock += min(polled_at - earlier, SUSPENSION_S)
             ended = not process.is_alive()
             self._receive(inbox)
-            if ended or time.monotonic() > self._kill_at or self._is_asked_twice():
+            if ended or self._clock > self._kill_at or self._is_asked_twice():
                 return
+            self.log.say_if_silent(f"Still busy with {self.phase}, after {self._clock - self._phase_began:,.0f} s.")
             self._oom_kills.append(_kernel_oom_kills())
             with suppress(psutil.Error):  # it is zero while the process is being torn down
                 self.resident_bytes = psutil.Process(process.pid).memory_info().rss or self.resident_bytes
@@ -141,7 +168,7 @@ class Supervisor:
                 self._verdict = verdict
                 if not is_first_rank():
                     self._ask_to_stop(process, signal.SIGSTOP, 0)  # the others wait for it meanwhile
-                    tell_other_ranks(verdict)
+                    torchrun.tell_other_ranks(verdict)
                 return
             if limit := self._time_limit_passed():
                 message = f"The run hung or was too slow: it passed its time limit of {limit:g} s during {self.phase}."
@@ -151,24 +178,24 @@ class Supervisor:
                 passed_on = True
                 number = signal.SIGINT if self.signals[0][0] == signal.SIGINT else signal.SIGTERM
                 self._ask_to_stop(process, number, GRACE_S if ranks() > 1 else float("inf"))
-                if number == signal.SIGINT and is_first_rank():
-                    print("\nStopping. Press Ctrl-C again to stop without saving.", file=sys.stderr)
+                if number == signal.SIGINT:
+                    self.log.say("Stopping. Press Ctrl-C again to stop without saving.", is_warning=True)
 
     def _is_asked_twice(self) -> bool:
         """One keypress can arrive twice within a moment, through a wrapper and through the terminal."""
         return any(number == signal.SIGINT and when > self.signals[0][1] + 1 for number, when in self.signals)
 
     def _time_limit_passed(self) -> float | None:
-        limit, since = self.job.config.timeout_seconds, self._began
+        limit, since = self.job.config.timeout_seconds, 0.0
         if limit is None and self.phase not in UNBOUNDED_PHASES:
             limit, since = hang_limit(self.job.config), self._phase_began
-        return limit if limit and time.monotonic() - since > limit else None
+        return limit if limit and self._clock - since > limit else None
 
     def _ask_to_stop(self, process: BaseProcess, number: int, grace_s: float) -> None:
         assert process.pid is not None
         with suppress(ProcessLookupError):
             os.kill(process.pid, number)
-        self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
+        self._kill_at = min(self._kill_at, self._clock + grace_s)
 
     def _receive(self, inbox: Connection) -> None:
         while not inbox.closed and inbox.poll():
@@ -178,13 +205,16 @@ class Supervisor:
                 inbox.close()
                 return
             if isinstance(message, str):
-                self.phase, self._phase_began = message, time.monotonic()
+                self.phase, self._phase_began = message, self._clock
+                self.has_begun |= message in WORKING_PHASES
                 self._report_progress()
+            elif isinstance(message, LogLine):
+                self.log.say(message.text, message.is_warning)
             elif isinstance(message, Started):
                 self.device, self.machine = message.device, message.machine
                 self._report_progress()
             else:
-                self._outcome, self._kill_at = message, time.monotonic() + GRACE_S
+                self._outcome, self._kill_at = message, self._clock + GRACE_S
 
     def _over_memory_limit(self, held: int) -> Record | None:
         limit = self.job.config.memory_limit_gb
@@ -202,10 +232,14 @@ class Supervisor:
         if isinstance(outcome, Record):  # its own peak shows a spike that fell between two polls
             spiked = outcome.status == "ok" and self._over_memory_limit(outcome.peak_memory_bytes or 0)
             return spiked or outcome
+        if isinstance(outcome, NoMemory):
+            return replace(self.failed(outcome.status, ""), failure=outcome.failure)
         if isinstance(outcome, Crash):
             self.traceback = outcome.traceback
             return self.failed("error", f"The run crashed during {self.phase}: {outcome.summary.rstrip('.')}.")
         if self.signals and ranks() > 1 and self.signals[0][0] != signal.SIGINT:
+            if is_first_rank() and (cause := torchrun.failure_elsewhere()):
+                return replace(self.failed(cause[0], ""), failure=cause[1])
             return self.failed("error", f"Another rank died, or the job was cancelled, during {self.phase}.")
         if self.signals:
             return self.failed("interrupted", f"The run was stopped during {self.phase}.")
@@ -217,22 +251,3 @@ class Supervisor:
             return self.failed("oom", message, "Use a smaller batch or model.", held_bytes=held)
         name = {number.value: number.name for number in signal.Signals}.get(-exit_code, f"signal {-exit_code}")
         return self.failed("error", f"The process was killed by {name} during {self.phase}.", held_bytes=held)
-
-
-@contextmanager
-def _signals_blocked() -> Iterator[None]:
-    """A new process inherits the block, so no Ctrl-C reaches it before it has left the terminal's group."""
-    resource_tracker.ensure_running()  # starting it would lift the block
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _kill_with_descendants(process: BaseProcess) -> None:
-    assert process.pid is not None
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.kill()
-    process.join()

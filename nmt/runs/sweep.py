@@ -1,17 +1,23 @@
-"""A sweep: which of its cells still need running, running them, and its report."""
+"""A sweep: where its cells go, which of them still need running, running them, and its report."""
 
+import signal
 import sys
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nmt.config import TrainConfig
 from nmt.errors import CannotRunHere, UserError
 from nmt.measure import phase
 from nmt.measure.record import Record
+from nmt.reporting.summary import one_line
 from nmt.runs import folders
-from nmt.runs.single import INTERRUPTED, file_result, is_finished, supervisor_for
+from nmt.runs.reuse import Platform
+from nmt.runs.run_log import LOG_FILE
+from nmt.runs.single import Attempt, is_finished
 from nmt.runs.supervisor import Job, Supervisor
 
 # A refusal in one of these phases depends on this setting alone. If all cells share it, all would be refused.
@@ -19,95 +25,113 @@ _DECIDED_BY = {phase.STARTING: "device", "loading data": "data"}
 
 
 @dataclass(frozen=True)
-class Cell:
+class PlannedRun:
+    """One cell of a sweep, before it has a result."""
+
     job: Job
     label: str  # its swept settings
-    identity: dict[str, Any]
-    overrides: list[str]
+    settings: dict[str, Any]  # as they are stored in its folder
+
+    @property
+    def record(self) -> Record | None:
+        return folders.load_record(self.job.folder)
+
+    @property
+    def is_finished(self) -> bool:
+        return (record := self.record) is not None and is_finished(record)
+
+    @property
+    def needs_running(self) -> bool:
+        return not (record := self.record) or not is_finished(record) or record.disturbed is not None
 
 
-def run_sweep(cells: list[Cell], folder: Path, launch: Callable[[list[Cell]], None] | None = None) -> int:
-    """Run the unfinished cells, here or through `launch`, then report on all and give the exit code."""
-    from nmt.reporting.report import publish
+class Sweep:
+    """Its cells arrive in batches, since a sweeper may choose the next ones from the results so far."""
 
-    with folders.claimed(folder):
-        cells = _place(cells, folder)
-        pending = [cell for cell in cells if not _is_done(cell)]
-        kept = f", {len(cells) - len(pending)} finished earlier" if len(pending) < len(cells) else ""
-        print(f"{len(cells)} cells in {folder}{kept}", file=sys.stderr)
-        interrupted = False
-        try:
-            if launch and pending:
-                for cell in pending:
-                    _begin(cell, folder)
-                launch(pending)
-            else:
-                _run_in_turn(pending, folder)
-        except KeyboardInterrupt:
-            interrupted = True
-        if records := [record for cell in cells if (record := _load(cell))]:
-            publish(records, folder)
-    if unfinished := sum(not _is_done(cell) for cell in cells):
-        advice = f"To run only those, repeat the command with hydra.sweep.dir={folder}"
-        print(f"{unfinished} of {len(cells)} cells did not finish. {advice}", file=sys.stderr)
-    return INTERRUPTED if interrupted else int(unfinished > 0)
+    def __init__(self, folder: Path, swept_keys: Collection[str], is_local: bool) -> None:
+        self.folder, self.swept_keys, self.platform = folder, swept_keys, Platform(is_local)
+        self.runs: dict[Path, PlannedRun] = {}
+        self._is_first = True
+        self._earlier: dict[str, list[Path]] = defaultdict(list)  # by identity
+        for path in sorted(folder.rglob(folders.SETTINGS_FILE)):
+            if folders.REPLACED not in path.relative_to(folder).parts and path.parent != folder:
+                with suppress(UserError):
+                    self._earlier[folders.identity(folders.load_settings(path.parent))].append(path.parent)
 
+    def place(self, run: PlannedRun) -> PlannedRun:
+        """A cell goes where an equal one went before, under whatever name, and otherwise in a folder of its own."""
+        equal = (each for each in self._earlier[folders.identity(run.settings)] if self._can_reuse(each, run))
+        free = (each for each in folders.numbered(run.job.folder) if each not in self.runs and not each.exists())
+        folder = next(equal, None) or next(free)
+        self.runs[folder] = replace(run, job=replace(run.job, folder=folder))
+        return self.runs[folder]
 
-def run_cell(job: Job, preload: bool) -> tuple[Record, Supervisor]:
-    supervisor = supervisor_for(job)
-    try:
-        record = supervisor.run(preload)
-    except UserError as error:
-        record = supervisor.failed("skipped" if isinstance(error, CannotRunHere) else "error", str(error))
-    file_result(supervisor, record)
-    return record, supervisor
+    def _can_reuse(self, folder: Path, run: PlannedRun) -> bool:
+        record = folders.load_record(folder)
+        return folder not in self.runs and (record is None or self.platform.matches(record, run.job))
 
+    def queue(self, run: PlannedRun) -> None:
+        """Make its folder ready. What an earlier attempt trained is continued, unless it was disturbed."""
+        folder, record = run.job.folder, run.record
+        if folder.exists():
+            with folders.claimed(folder):  # a job of an earlier command may still be at work
+                if folders.can_continue(folder) and not (record and record.disturbed):
+                    return
+                folders.set_aside(folder, self.folder)
+        folders.save_settings(folder, run.settings)
+        Supervisor(run.job).failed("error", "The cell was queued, but has not started.").save(folder)
 
-def _run_in_turn(cells: list[Cell], folder: Path) -> None:
-    from nmt.reporting.summary import one_line
-
-    for number, cell in enumerate(cells, 1):
-        print(f"[{number}/{len(cells)}] {cell.label}", file=sys.stderr)
-        _begin(cell, folder)
-        record, supervisor = run_cell(cell.job, preload=True)
-        if supervisor.refused and record.status == "error" and record.failure and number == 1:
+    def run_here(self, run: PlannedRun) -> Record:
+        record, supervisor = _attempt(run, preload=True)
+        is_first, self._is_first = self._is_first, False
+        if is_first and supervisor.refused and record.status == "error" and record.failure:
             key = _DECIDED_BY.get(supervisor.phase)
-            if key and all(other.identity["config"].get(key) == cell.identity["config"].get(key) for other in cells):
+            if key and self._all_cells_share(key):
                 raise UserError(record.failure.message)
         print(f"  {one_line(record)}", file=sys.stderr)
         if supervisor.signals:
             raise KeyboardInterrupt
+        return record
+
+    def _all_cells_share(self, key: str) -> bool:
+        values = {repr(run.settings["config"].get(key)) for run in self.runs.values()}
+        return len(values) == 1 and not any(swept.partition(".")[0] == key for swept in self.swept_keys)
+
+    def report(self) -> list[Record]:
+        from nmt.reporting.report import publish
+
+        runs = list(self.runs.values())
+        if records := [record for run in runs if (record := run.record)]:
+            publish(records, self.folder, plan=getattr(runs[0].job.config, "plan", None))
+        unfinished = sum(not run.is_finished for run in runs)
+        disturbed = sum(run.needs_running for run in runs) - unfinished
+        counts = {"did not finish": unfinished, "were disturbed": disturbed}
+        if said := " and ".join(f"{count} of {len(runs)} cells {what}" for what, count in counts.items() if count):
+            print(f"{said}. To run only those, repeat the command with hydra.sweep.dir={self.folder}", file=sys.stderr)
+        return records
 
 
-def _place(cells: list[Cell], sweep_folder: Path) -> list[Cell]:
-    """A cell goes where an equal one went before, under whatever name, and otherwise in a folder of its own."""
-    earlier = {}
-    for path in sorted(sweep_folder.rglob(folders.SETTINGS_FILE)):
-        if folders.REPLACED not in path.relative_to(sweep_folder).parts and path.parent != sweep_folder:
-            with suppress(UserError):
-                earlier[path.parent] = folders.load_settings(path.parent)
-    placed: dict[Path, Cell] = {}
-    for cell in cells:
-        equal = (folder for folder, identity in earlier.items() if identity == cell.identity and folder not in placed)
-        free = (folder for folder in folders.numbered(cell.job.folder) if folder not in placed and not folder.exists())
-        folder = next(equal, None) or next(free)
-        placed[folder] = replace(cell, job=replace(cell.job, folder=folder))
-    return list(placed.values())
+def run_as_batch_job(run: PlannedRun) -> Record:
+    """In a launcher's own process. A batch system may start it again, to continue."""
+    if (record := run.record) and is_finished(record):
+        return record
+    record, supervisor = _attempt(run, preload=False)
+    was_warned = any(number == signal.SIGUSR2 for number, _ in supervisor.signals)
+    if was_warned and not is_finished(record) and callable(signal.getsignal(signal.SIGUSR2)):
+        signal.raise_signal(signal.SIGUSR2)  # now that all is saved, submitit's handler may requeue the job
+    return record
 
 
-def _begin(cell: Cell, sweep_folder: Path) -> None:
-    if cell.job.folder.exists():
-        folders.set_aside(cell.job.folder, sweep_folder)
-    folders.save_settings(cell.job.folder, cell.identity)
-    Supervisor(cell.job).failed("error", "The cell was queued, but has not started.").save(cell.job.folder)
-
-
-def _load(cell: Cell) -> Record | None:
-    try:
-        return Record.load(cell.job.folder)
-    except UserError:
-        return None
-
-
-def _is_done(cell: Cell) -> bool:
-    return (record := _load(cell)) is not None and is_finished(record)
+def _attempt(run: PlannedRun, preload: bool) -> tuple[Record, Supervisor]:
+    job = run.job
+    with folders.claimed(job.folder):
+        has_started = folders.can_continue(job.folder) or (job.folder / LOG_FILE).exists()
+        if has_started and isinstance(job.config, TrainConfig):
+            job = replace(job, config=replace(job.config, resume=str(job.folder)))
+        attempt = Attempt(job, run.settings)
+        try:
+            record = attempt.run(preload)
+        except UserError as error:
+            record = attempt.supervisor.failed("skipped" if isinstance(error, CannotRunHere) else "error", str(error))
+            attempt.file(record)
+    return record, attempt.supervisor

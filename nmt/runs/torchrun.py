@@ -3,8 +3,14 @@
 import os
 from contextlib import suppress
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
-from nmt.measure.record import Record
+import psutil
+
+from nmt.measure.record import Failure, Record, Status
+
+if TYPE_CHECKING:
+    from torch.distributed import Store
 
 
 def ranks() -> int:
@@ -15,13 +21,34 @@ def is_first_rank() -> bool:
     return ranks() == 1 or os.environ["RANK"] == "0"
 
 
-def tell_other_ranks(record: Record) -> None:
-    """For a rank that is about to be killed for its memory."""
-    import torch.distributed as dist
+def rank_prefix() -> str:
+    return f"Rank {os.environ['RANK']}: " if ranks() > 1 else ""
 
+
+def is_suspended() -> bool:
+    """Ctrl-Z stops torchrun itself, but does not reach its ranks."""
+    with suppress(psutil.Error):
+        return "TORCHELASTIC_RUN_ID" in os.environ and psutil.Process(os.getppid()).status() == psutil.STATUS_STOPPED
+    return False
+
+
+def tell_other_ranks(record: Record) -> None:
+    """For a failure that this rank's worker could not pass on itself."""
     from nmt.training.ranks import post_failure
 
-    assert record.failure is not None
-    with suppress(dist.DistError):  # the job is over already
-        store, rank, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=10)))
-        post_failure(store, rank, record.status, record.failure)
+    if record.failure and (store := _store()):
+        post_failure(store, int(os.environ["RANK"]), record.status, record.failure)
+
+
+def failure_elsewhere() -> tuple[Status, Failure] | None:
+    from nmt.training.ranks import posted_failure
+
+    return posted_failure(store) if (store := _store()) else None
+
+
+def _store() -> "Store | None":
+    import torch.distributed as dist
+
+    with suppress(dist.DistError, ValueError):  # the job is over already, or was never set up
+        return next(dist.rendezvous("env://", timeout=timedelta(seconds=10)))[0]
+    return None

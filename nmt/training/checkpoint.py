@@ -1,5 +1,8 @@
 """Saving a run's checkpoints so that a good one is never lost, and loading them to resume."""
 
+import shutil
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +10,11 @@ import torch
 from torch import Tensor
 
 from nmt.errors import UserError
-from nmt.files import atomic_write
-from nmt.inference.checkpoint import FORMAT, VERSION, Checkpoint, Which, checkpoint_path, read_checkpoint
+from nmt.files import Which, atomic_write, checkpoint_path, with_retries
+from nmt.inference.checkpoint import FORMAT, VERSION, Checkpoint, read_checkpoint
+from nmt.stored_config import up_to_date
 
-__all__ = ["Checkpoint", "load", "save"]
+__all__ = ["Checkpoint", "keep_copy_of_last", "load", "save"]
 
 
 def save(folder: Path, which: Which, checkpoint: Checkpoint) -> None:
@@ -21,22 +25,37 @@ def save(folder: Path, which: Which, checkpoint: Checkpoint) -> None:
         if not weight.isfinite().all():
             raise FloatingPointError(f"{name} is not finite, so {path} was not written.")
     try:
-        for left_by_a_kill in path.parent.glob(".*.partial"):
-            left_by_a_kill.unlink()
-        with atomic_write(path) as file:
-            torch.save(content, file)
-    except (OSError, RuntimeError) as error:
-        # After a failed write, torch.save fails again while closing its archive, and raises that instead.
-        cause = error if isinstance(error, OSError) else error.__context__
-        if not isinstance(cause, OSError):
-            raise
-        raise UserError(f"Cannot save {path}: {cause.strerror}. Any earlier checkpoint is untouched.") from error
+        with_retries(partial(_write, path, content))
+    except OSError as error:
+        raise UserError(f"Cannot save {path}: {error.strerror}. Any earlier checkpoint is untouched.") from error
 
 
 def load(folder: Path, which: Which) -> Checkpoint:
     if not (path := checkpoint_path(folder, which)).is_file():
-        raise UserError(f"There is no checkpoint {path}. A run saves one with checkpoint.save=true or max_epochs.")
-    return read_checkpoint(path)
+        raise UserError(f"There is no checkpoint {path}.")
+    saved = read_checkpoint(path)
+    return replace(saved, config=up_to_date(saved.config))
+
+
+def keep_copy_of_last(folder: Path, step: int) -> Path:
+    last = checkpoint_path(folder, "last")
+    copy = last.with_stem(f"update-{step}")
+    with last.open("rb") as source, atomic_write(copy) as file:
+        shutil.copyfileobj(source, file)
+    return copy
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    for left_by_a_kill in path.parent.glob(".*.partial"):
+        left_by_a_kill.unlink()
+    try:
+        with atomic_write(path) as file:
+            torch.save(content, file)
+    except RuntimeError as error:
+        # After a failed write, torch.save fails again while closing its archive, and raises that instead.
+        if isinstance(error.__context__, OSError):
+            raise error.__context__ from None
+        raise
 
 
 def _portable(value: Any, copies: dict[tuple, Tensor]) -> Any:

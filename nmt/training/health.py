@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from nmt.data.batches import Batch
+from nmt.data.batches import POOL_BATCHES, Batch
 from nmt.engine.kernels.layout import Outcome
 from nmt.engine.passes import Probe
 from nmt.measure.record import Failure, Status
@@ -15,6 +16,7 @@ from nmt.training.update import Updater
 
 DIVERGED_UPDATES = 50  # in a row; a shorter spike may pass
 DIVERGED_AT_THE_END = 3
+COLLAPSE_MARGIN = 1.0  # nats a token
 GENTLER_STEPS = "Lower optim.lr, or add optim.warmup_steps."
 
 
@@ -39,30 +41,72 @@ class Health:
     steps: int = 0
     skipped: int = 0
     first_loss: float | None = None
-    last_loss: float | None = None
-    high_streak: int = 0
+    recent: list[tuple[float, int]] = field(default_factory=list)  # the loss and tokens of the last pool's updates
+    high_streak: int = 0  # updates in a row with a loss above twice that of chance
+    collapse_loss: float = math.inf  # above this, the model has lost much of what it had learnt
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any]) -> "Health":
+        health = cls(**{key: value for key, value in stored.items() if key != "last_loss"})
+        if "last_loss" in stored:  # checkpoint version 1 knows only the last update's
+            health.recent = [(stored["last_loss"], 1)]
+            health._lower_collapse_loss()
+        return health
+
+    @property
+    def last_loss(self) -> float | None:
+        """Per token, over a pool's worth of updates, since one batch's says more about its length."""
+        return fmean(*zip(*self.recent, strict=True)) if self.recent else None
+
+    @property
+    def last_loss_updates(self) -> int | None:
+        return len(self.recent) or None
 
     def observe(self, report: Report, target_tokens: int) -> None:
         """For an update that did not fail."""
+        loss = report.cost / target_tokens
         self.steps += 1
         self.skipped += report.outcome == Outcome.SKIPPED
-        self.last_loss = report.cost / target_tokens
-        self.first_loss = self.last_loss if self.first_loss is None else self.first_loss
-        self.high_streak = self.high_streak + 1 if self.last_loss > 2 * self.chance else 0
+        self.first_loss = loss if self.first_loss is None else self.first_loss
+        self.recent = [*self.recent[1 - POOL_BATCHES :], (loss, target_tokens)]
+        self.high_streak = self.high_streak + 1 if loss > 2 * self.chance else 0
+        if self.steps % POOL_BATCHES == 0:
+            self._lower_collapse_loss()
         if self.high_streak >= DIVERGED_UPDATES:
             raise self.divergence()
+
+    def _lower_collapse_loss(self) -> None:
+        """A third of the way back to chance, and well clear of the scatter between batches."""
+        mean, worst = self.last_loss, max(loss for loss, _ in self.recent)
+        assert mean is not None
+        self.collapse_loss = min(self.collapse_loss, max(mean + (self.chance - mean) / 3, worst + COLLAPSE_MARGIN))
+
+    @property
+    def _is_far_above_chance(self) -> bool:
+        return self.high_streak >= min(DIVERGED_AT_THE_END, max(self.steps - 1, 1))
+
+    @property
+    def _has_collapsed(self) -> bool:
+        high = [loss > self.collapse_loss for loss, _ in self.recent]
+        return sum(high[-DIVERGED_AT_THE_END:]) == DIVERGED_AT_THE_END or sum(high) > POOL_BATCHES / 2
 
     @property
     def looks_diverged(self) -> bool:
         """Enough to fail a run that ends now, and to keep its weights from replacing a checkpoint."""
-        return self.high_streak >= min(DIVERGED_AT_THE_END, max(self.steps - 1, 1))
+        return self._is_far_above_chance or self._has_collapsed
 
     def divergence(self) -> TrainingFailed:
-        step = self.steps - self.high_streak + 1
+        step, loss = self.steps, self.recent[-1][0]
         message = (
-            f"The loss has stayed above twice that of chance ({self.chance:.1f}) since update {step}, "
-            f"and is now {self.last_loss:.3g}."
+            f"The model collapsed: its loss had fallen well below {self.collapse_loss:.3g}, "
+            f"and is {loss:.3g} at update {step}, where chance is {self.chance:.1f}."
         )
+        if self._is_far_above_chance:
+            step -= self.high_streak - 1
+            message = (
+                f"The loss has stayed above twice that of chance ({self.chance:.1f}) since update {step}, "
+                f"and is now {loss:.3g}."
+            )
         return TrainingFailed("diverged", Failure(message, GENTLER_STEPS, "training", step))
 
 

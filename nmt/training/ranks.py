@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
@@ -12,13 +12,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from nmt.errors import UserError
 from nmt.measure.record import Failure, Status
 from nmt.measure.timer import Mark, mark
 
 # These only catch a hung rank, for a dead one is noticed at once.
 EXCHANGE_PATIENCE = timedelta(minutes=10)
-HOST_PATIENCE = timedelta(hours=2)  # rank 0 may be validating
-_FAILURE_KEY = "failure"
+HOST_PATIENCE = timedelta(hours=2)  # rank 0 may be saving
+ENDLESS_PATIENCE = timedelta(days=20)  # for work that takes as long as the user's corpus makes it
 
 
 class PeerLost(Exception):
@@ -26,8 +27,24 @@ class PeerLost(Exception):
 
 
 def post_failure(store: dist.Store, rank: int, status: Status, failure: Failure) -> None:
-    """The store belongs to torchrun, so it outlives the rank."""
-    store.set(_FAILURE_KEY, json.dumps([status, asdict(failure) | {"message": f"Rank {rank}: {failure.message}"}]))
+    """The store belongs to torchrun, so it outlives the rank. The first failure stays: the others follow from it."""
+    fields = asdict(failure) | {"message": f"Rank {rank}: {failure.message}"}
+    with suppress(dist.DistError):  # the store went with its node
+        store.compare_set(_failure_key(), "", json.dumps([status, fields]))
+
+
+def posted_failure(store: dist.Store) -> tuple[Status, Failure] | None:
+    try:
+        if not store.check([_failure_key()]):
+            return None
+        status, fields = json.loads(store.get(_failure_key()))
+        return status, Failure(**fields)
+    except dist.DistError:
+        return None
+
+
+def _failure_key() -> str:
+    return f"failure in attempt {os.environ.get('TORCHELASTIC_RESTART_COUNT')}"
 
 
 class Team:
@@ -40,7 +57,7 @@ class Team:
     def finish_sums(self) -> None:
         pass
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: Any, patiently: bool = False) -> list[Any]:
         """Every rank's value. This passes between the hosts, and does not wait for any GPU."""
         return [value]
 
@@ -64,13 +81,16 @@ class DistributedTeam(Team):
         self.spans: list[tuple[Mark, Mark]] = []
         self.pending: list[tuple[list[Any], Callable[[], None]]] = []
         on_gpu = device.type == "cuda"
-        with self._peers():
+        try:
             self.store, self.rank, self.size = next(dist.rendezvous("env://"))
             dist.init_process_group(
                 "nccl" if on_gpu else "gloo", store=dist.PrefixStore("groups", self.store), rank=self.rank,
                 world_size=self.size, timeout=EXCHANGE_PATIENCE, device_id=device if on_gpu else None,
             )  # fmt: skip
             self.hosts: Any = dist.new_group(backend="gloo", timeout=HOST_PATIENCE)
+            self.patient_hosts: Any = dist.new_group(backend="gloo", timeout=ENDLESS_PATIENCE)
+        except (RuntimeError, ValueError) as error:
+            raise UserError(f"The ranks could not connect: {str(error).splitlines()[0]}") from error
 
     @contextmanager
     def _peers(self) -> Iterator[None]:
@@ -106,10 +126,10 @@ class DistributedTeam(Team):
             yield
         self.spans.append((start, mark(self.device)))
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: Any, patiently: bool = False) -> list[Any]:
         values = [None] * self.size
         with self._peers():
-            dist.all_gather_object(values, value, self.hosts)
+            dist.all_gather_object(values, value, self.patient_hosts if patiently else self.hosts)
         return values
 
     def take_spans(self) -> list[tuple[Mark, Mark]]:
@@ -120,13 +140,7 @@ class DistributedTeam(Team):
         post_failure(self.store, self.rank, status, failure)
 
     def failure_elsewhere(self) -> tuple[Status, Failure] | None:
-        try:
-            if not self.store.check([_FAILURE_KEY]):
-                return None
-            status, fields = json.loads(self.store.get(_FAILURE_KEY))
-            return status, Failure(**fields)
-        except dist.DistError:  # the store went with its node
-            return None
+        return posted_failure(self.store)
 
     def close(self) -> None:
         dist.destroy_process_group()

@@ -1,124 +1,157 @@
 """A whole run: from settings to a record, whatever happens on the way."""
 
+import json
+import logging
 import sys
-import time
-from contextlib import suppress
-from dataclasses import asdict
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 
-import psutil
 import torch
 
 from nmt.config import TrainConfig
 from nmt.data.batches import POOL_BATCHES, Batches, BySentences, ByTokens, Place, Shape
 from nmt.data.corpus import Corpus
 from nmt.data.prepare import prepare
-from nmt.engine.backends import select_backend
+from nmt.engine.backends import Backend, select_backend
 from nmt.errors import UserError
+from nmt.files import checkpoint_path
 from nmt.inference.search import BATCH_BYTES
 from nmt.measure import phase
-from nmt.measure.device import is_emulated, select_device, select_precision
-from nmt.measure.machine import machine_facts
-from nmt.measure.memory import limit_memory, out_of_memory, peak_memory_bytes
-from nmt.measure.record import Failure, Record
+from nmt.measure.device import Precision, select_device, select_precision
+from nmt.measure.memory import limit_memory, memory_status, out_of_memory
+from nmt.measure.record import Failure, Record, Status
 from nmt.model.interface import Model
-from nmt.training import results
+from nmt.signals import handling
+from nmt.training import checkpoint, results
 from nmt.training.auto_batch import MOST_ROWS, largest_rows
 from nmt.training.health import TrainingFailed
-from nmt.training.loop import Loop, planned_share
+from nmt.training.loop import Loop
 from nmt.training.monitor import Monitor
+from nmt.training.preflight import announce_saving, require_room_for, require_same_corpus, require_work_left
 from nmt.training.profiling import profile_updates
 from nmt.training.ranks import PeerLost, Team, join_team
-from nmt.training.state import State, load_for_resume
+from nmt.training.state import load_earlier, starting_state
 from nmt.training.stepper import Stepper
+from nmt.training.stopping import Interrupted, StopRequest
 from nmt.training.update import Updater
 
 MEMORY_REMEDY = "Lower batch_size or data.max_length, raise accumulate, or let batch_size=auto find what fits."
 CPU_WARM_UP_SECONDS = {True: 20, False: 3}  # by whether the run is a short benchmark, which exists only for its rate
 
+log = logging.getLogger(__name__)
+
 
 def run(config: TrainConfig, folder: Path) -> Record:
     """Train in this process. Raises UserError for bad input; a NaN or a lack of memory is a status."""
     job = _Run(config, folder)
-    record = job.record
-    try:
-        job.train()
-    except TrainingFailed as failed:
-        record.status, record.failure = failed.status, failed.failure
-    except PeerLost:
-        record.status, record.failure = job.team.failure_elsewhere() or ("error", results.peer_lost())
-    except Exception as error:
-        if not (failure := out_of_memory(error, phase.current(), job.device)):
-            job.team.report_failure("error", Failure(f"{type(error).__name__}: {error}", phase=phase.current()))
-            raise
-        failure.remedy = MEMORY_REMEDY
-        record.status, record.failure = "oom", failure
-        job.team.report_failure("oom", failure)
-    finally:
-        job.close()
-    return record
+    with job.heeding_signals:
+        try:
+            job.train()
+        except Interrupted:
+            job.fail("interrupted", job.interruption())
+        except TrainingFailed as failed:
+            job.fail(failed.status, failed.failure)
+        except PeerLost:
+            lost = Failure(f"Another rank died or was killed during {phase.current()}.", phase=phase.current())
+            results.describe_failure(job.record, *job.team.failure_elsewhere() or ("error", lost))
+        except Exception as error:
+            if not (failure := out_of_memory(error, phase.current(), job.device)):
+                message = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+                job.team.report_failure("error", Failure(message, phase=phase.current()))
+                raise
+            failure.remedy = failure.remedy or MEMORY_REMEDY
+            job.fail(memory_status(failure), failure)
+        finally:
+            job.close()
+    return job.record
+
+
+def select_arithmetic(config: TrainConfig, device: torch.device) -> tuple[Precision, Backend]:
+    precision = select_precision(config.precision, device)
+    return precision, select_backend(config.backend, device, precision)
 
 
 class _Run:
     def __init__(self, config: TrainConfig, folder: Path) -> None:
         self.config, self.folder = config, folder
         self.device = select_device(config.device)
-        self.precision = select_precision(config.precision, self.device)
-        self.backend = select_backend(config.backend, self.device, self.precision)
-        self.team = Team()
+        self.precision, self.backend = select_arithmetic(config, self.device)
+        self.team, self.stop, self.heeding_signals = Team(), StopRequest(), ExitStack()
         self.loop: Loop | None = None
-        self.record = Record(
-            "ok",
-            asdict(config),
-            machine_facts(self.device),
-            device=str(self.device),
-            precision=self.precision.name,
-            emulated=is_emulated(self.precision.compute, self.device),
-            backend=self.backend.name,
-        )
+        self.changes_optimizer = False
+        self.record = results.new_record(config, self.device, self.precision, self.backend.name)
 
     def train(self) -> None:
-        config, record = self.config, self.record
+        config = self.config
         if config.memory_limit_gb:
             limit_memory(self.device, config.memory_limit_gb)
+        self.team = join_team(self.device)  # first, for joining has a time limit and preparing a corpus has none
+        announce_saving(config)
         phase.enter("loading data")
         corpus = prepare(config.data, joint=config.model.shares_vocabulary)
-        results.describe_corpus(record, corpus)
-        self.team = join_team(self.device)
-        record.ranks = self.team.size
+        require_same_corpus(corpus, self.team)
+        results.describe_corpus(self.record, corpus)
         self.loop = loop = self._build(corpus)
         phase.enter("warm-up")
         self._warm_up(loop.updater, corpus)
         self.team.gather(None)
-        record.startup_s = time.time() - psutil.Process().create_time()
-        if not loop.train():
-            record.status, record.failure = "interrupted", results.interrupted(loop)
-            return
-        record.peak_memory_bytes = max(self.team.gather(peak_memory_bytes(self.device)))
+        results.describe_start_up(self.record)
+        self.heeding_signals.enter_context(handling(self.stop.note))  # until now there was nothing to save
+        if not loop.has_finished:
+            self._train_and_measure(loop)
+        elif loop.state.record:
+            self.record = replace(Record.from_fields(json.loads(loop.state.record)), config=asdict(config))
+        loop.validate_last_weights()
+        results.describe_memory(self.record, self.device, self.team)
         if test := loop.test():
-            record.bleu, record.chrf, record.bleu_signature = test.bleu, test.chrf, test.signature
-        if config.profile:
+            results.describe_test(self.record, test)
+        if config.profile and not any(self.team.gather(self.stop.has_come, patiently=True)):
             self._profile(loop)
-        results.describe_speed(record, loop)
+
+    def _train_and_measure(self, loop: Loop) -> None:
+        if self.changes_optimizer and self.team.rank == 0:  # they may do harm that the loss does not show in time
+            copy = checkpoint.keep_copy_of_last(self.folder, loop.state.steps)
+            log.info(f"The optim.* settings have changed, so the checkpoint from before is kept as {copy}.")
+        loop.train()
+        if loop.stepper.throughput.step_seconds:  # else an outstanding validation ended it at once
+            results.describe_speed(self.record, loop)
+        results.describe_memory(self.record, self.device, self.team)
+        loop.state.record = json.dumps(asdict(self.record))
+        loop.save()
+
+    def fail(self, status: Status, failure: Failure) -> None:
+        results.describe_failure(self.record, status, failure)
+        if status in ("oom", "error"):  # every rank finds the others for itself
+            self.team.report_failure(status, failure)
+
+    def interruption(self) -> Failure:
+        assert self.loop is not None
+        steps, saved = self.loop.state.steps, checkpoint_path(self.folder, "last").exists()
+        remedy = f"It has a checkpoint: continue with resume={self.folder}." if saved else None
+        return Failure(f"Interrupted during {phase.current()}, after update {steps:,}.", remedy, phase.current(), steps)
 
     def _build(self, corpus: Corpus) -> Loop:
         config, shares = self.config, self.team.size * self.config.accumulate
         phase.enter("building the model")
-        saved = load_for_resume(config, corpus)
-        state = State.restore(saved.training["state"]) if saved and saved.training else State.fresh(corpus)
-        self._require_work_left(state, corpus)
+        saved = load_earlier(config, "last")
+        state = starting_state(config, corpus, saved)
+        require_work_left(config, state, corpus)
+        with torch.device("meta"):
+            parameters = sum(parameter.numel() for parameter in self._model(corpus).parameters())
+        require_room_for(parameters, self.precision, self.device, config.memory_limit_gb)
         sizing: BySentences | ByTokens
         if config.batch_tokens:
             sizing = ByTokens(corpus, config.batch_tokens, shares)
         else:
             if config.batch_size != "auto":
                 state.batch_size = int(config.batch_size)
-            self.record.batch_size = state.batch_size = state.batch_size or shares * self._largest_rows(corpus)
+            state.batch_size = state.batch_size or shares * self._largest_rows(corpus)
             sizing = BySentences(corpus, state.batch_size, shares)
+        results.describe_size(self.record, self.team.size, parameters, state.batch_size)
 
         model = self._model(corpus)
-        self.record.parameters = sum(parameter.numel() for parameter in model.parameters())
         if saved:
             model.to(self.precision.master).load_state_dict(saved.weights)
         else:
@@ -127,9 +160,12 @@ class _Run:
         updater.share_weights()
         if saved and saved.training:
             updater.optimizer.load(saved.training["optimizer"])
-        monitor = Monitor(self.folder, self.device, state.steps) if self.team.rank == 0 else None
+            self.changes_optimizer = saved.config["optim"] != asdict(config.optim)
+        resumed_at = None if config.resume is None else state.steps
+        monitor = Monitor(self.folder, self.device, resumed_at) if self.team.rank == 0 else None
         batches = Batches(corpus, sizing, config.seed, config.max_epochs)
-        return Loop(config, self.folder, Stepper(updater, batches, config.accumulate, state.health, monitor), state)
+        stepper = Stepper(updater, batches, config.accumulate, state.health, monitor)
+        return Loop(config, self.folder, stepper, state, self.stop)
 
     def _model(self, corpus: Corpus) -> Model:
         return self.config.model.build(corpus.source.tokenizer.vocab_size, corpus.target.tokenizer.vocab_size)
@@ -158,19 +194,6 @@ class _Run:
         phase.enter("building the model")
         return rows
 
-    def _require_work_left(self, state: State, corpus: Corpus) -> None:
-        config = self.config
-        out_of_time = config.max_seconds is not None and state.seconds >= config.max_seconds
-        if (
-            planned_share(config, state, len(corpus)) >= 1
-            or out_of_time
-            or state.quality.has_stalled(config.validation)
-        ):
-            raise UserError(
-                f"{config.resume} has finished, after {state.steps:,} updates. "
-                "To train on, raise its max_steps, max_epochs, max_seconds or validation.patience."
-            )
-
     def _profile(self, loop: Loop) -> None:
         """After everything has been measured and saved, so these further updates touch neither."""
         stepper, updater = loop.stepper, loop.updater
@@ -187,20 +210,22 @@ class _Run:
         phase.enter("profiling")
         table = profile_updates(updates, self.device, self.folder if loop.monitor else None)
         if loop.monitor:
-            loop.monitor.writer.add_text("profile", table)
+            loop.monitor.draw(lambda writer: writer.add_text("profile", table))
 
     def close(self) -> None:
         record = self.record
-        record.peak_memory_bytes = record.peak_memory_bytes or peak_memory_bytes(self.device)
+        if not record.peak_memory_bytes:  # it failed, so the other ranks may be gone
+            results.describe_memory(record, self.device, Team())
         if self.loop:
             results.describe_learning(record, self.loop)
             if self.loop.monitor:
-                self.loop.monitor.close(succeeded=record.sentences_per_s is not None)
+                self.loop.monitor.close(succeeded=record.status in ("ok", "interrupted"))
         if record.status in ("nan", "diverged"):  # all ranks find these; the first to leave would stop the others
             with suppress(PeerLost):
                 self.team.gather(None)
         if record.status not in ("oom", "error") and not sys.exception():  # else it could wait for ranks that are gone
             self.team.close()
         self.loop = None
-        if record.sentences_per_s and self.team.rank == 0:
+        has_ended_well = record.status == "ok" and not sys.exception()
+        if record.sentences_per_s and has_ended_well and self.team.rank == 0 and not self.stop.has_come:
             results.describe_peaks(record, self.device, self.precision)

@@ -1,5 +1,6 @@
 """How far a run has come, and saving and restoring that together with the weights."""
 
+import hashlib
 import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from nmt.config import TrainConfig
 from nmt.data.batches import Place
 from nmt.data.corpus import Corpus
 from nmt.errors import UserError
-from nmt.stored_config import up_to_date
+from nmt.files import Which, checkpoint_path
 from nmt.training import checkpoint
 from nmt.training.checkpoint import Checkpoint
 from nmt.training.health import Health
@@ -28,16 +29,41 @@ class State:
     sentences: int = 0
     seconds: float = 0.0
     place: Place = Place()
-
-    @classmethod
-    def fresh(cls, corpus: Corpus) -> "State":
-        return cls(Health(chance=math.log(corpus.target.tokenizer.vocab_size)))
+    validation_is_due: bool = False
+    time_limit_reached: float = 0.0  # the clock is read a little late, so `seconds` may fall just short of it
+    record: str | None = None  # as JSON, once training has ended: a stop after that must not lose the rate
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "State":
-        parts: dict[str, Any] = {"health": Health(**stored["health"]), "quality": Quality(**stored["quality"])}
+        parts: dict[str, Any] = {"health": Health.restore(stored["health"]), "quality": Quality(**stored["quality"])}
         parts["place"] = Place(*stored["place"])
         return cls(**stored | parts)
+
+    def planned_share(self, config: TrainConfig, pairs: int) -> float:
+        """How much of max_steps or max_epochs is done. Unlike time, it is the same on every rank and every machine."""
+        by_steps = self.steps / config.max_steps if config.max_steps else 0.0
+        return max(by_steps, self.sentences / (config.max_epochs * pairs) if config.max_epochs else 0.0)
+
+    def has_finished(self, config: TrainConfig, pairs: int) -> bool:
+        out_of_time = max(self.seconds, self.time_limit_reached) >= (config.max_seconds or math.inf)
+        return self.planned_share(config, pairs) >= 1 or out_of_time or self.quality.has_stalled(config.validation)
+
+
+def starting_state(config: TrainConfig, corpus: Corpus, saved: Checkpoint | None) -> State:
+    if saved is None:
+        state = State(Health(chance=math.log(corpus.target.tokenizer.vocab_size)))
+    elif saved.training is None or saved.training["corpus"] != corpus.fingerprint:
+        raise UserError(f"The training data or its data.* settings have changed since {config.resume} was saved.")
+    else:
+        state = State.restore(saved.training["state"])
+    if corpus.valid:
+        yardstick = hashlib.sha256(ascii([corpus.valid, config.validation.beam_size]).encode()).hexdigest()
+        if state.quality.yardstick not in (None, yardstick):  # the earlier scores say nothing about the coming ones
+            state.quality = Quality()
+        state.quality.yardstick = yardstick
+    if saved and saved.config["validation"]["target_bleu"] != config.validation.target_bleu:
+        state.quality.retarget(config.validation.target_bleu)
+    return state
 
 
 def snapshot(config: TrainConfig, corpus: Corpus, updater: Updater, state: State | None) -> Checkpoint:
@@ -50,16 +76,15 @@ def snapshot(config: TrainConfig, corpus: Corpus, updater: Updater, state: State
     return Checkpoint(asdict(config), dict(updater.weights.model.state_dict()), *tokenizers, training)
 
 
-def load_for_resume(config: TrainConfig, corpus: Corpus) -> Checkpoint | None:
-    if config.resume is None:
+def load_earlier(config: TrainConfig, which: Which) -> Checkpoint | None:
+    """A checkpoint of the run that is being resumed, if it came far enough to save one."""
+    if config.resume is None or not checkpoint_path(Path(config.resume), which).exists():
         return None
-    saved, now = checkpoint.load(Path(config.resume), "last"), asdict(config)
+    saved, now = checkpoint.load(Path(config.resume), which), asdict(config)
     shape = [f"model.{key}" for key in now["model"] if key not in config.model.changeable_on_resume]
     for key in (*shape, *FIXED_ON_RESUME):
-        if (before := _lookup(up_to_date(saved.config), key)) != _lookup(now, key):
+        if (before := _lookup(saved.config, key)) != _lookup(now, key):
             raise UserError(f"{key} cannot change on resume: {config.resume} was trained with {key}={before}.")
-    if saved.training is None or saved.training["corpus"] != corpus.fingerprint:
-        raise UserError(f"The training data or its data.* settings have changed since {config.resume} was saved.")
     return saved
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from omegaconf import MISSING
 from stand_ins import exit_code, train
 
-from nmt.cli import command
+from nmt.cli import command, grid
 from nmt.cli.composer import Composer
 from nmt.config import TrainConfig
 from nmt.runs.folders import name_from
@@ -17,9 +17,8 @@ from nmt.runs.folders import name_from
 def cells(*arguments):
     composer = Composer("train", TrainConfig)
     overrides = composer.parse(list(arguments), sweep=True)
-    return [
-        composer.settings(composer.compose(each)) for each in composer.expand(composer.compose(overrides), overrides)
-    ]
+    space = grid.search_space(composer, composer.compose(overrides), overrides)
+    return [composer.settings(composer.compose(composer.parse(cell))) for cell in grid.cells_of(space)]
 
 
 @dataclass
@@ -60,6 +59,21 @@ def echo(*arguments):
         ("-m seed=range(3,3)", "no cells"),
         ("-m resume=a", "resume continues one run"),
         ("-m seed=interval(1,2)", "does not support"),
+        ("-m seed=range(100000000)", "more than 10,000 cells"),
+        ("-m seed=shuffle(range(1000000000))", "more than 10,000 cells"),
+        ("-m seed=range(500) batch_size=range(1,500) model.dim=range(1,500)", "more than 10,000 cells"),
+        ("-m seed=1,0,-1 hydra.sweeper.max_batch_size=1", "seed must be"),
+        ("-m model=base,transformer-tiny model.dim_word=8", "a setting of the nematus family"),
+        ("model=transformer-base model.heads=7", "does not divide"),
+        ("model.heads=4", "setting of the transformer family"),
+        ("batch_size=8 batch_tokens=80", "not both"),
+        ("validation.beam_size=1001", "validation.beam_size must be"),
+        ("optim.decay=linear", "needs max_steps, max_epochs or max_seconds"),
+        ("objective=speed", "objective must be one of"),
+        ("objective=bleu max_steps=1", "needs a validation set"),
+        ("objective=time_to_bleu data=sample max_steps=1", "needs validation.target_bleu"),
+        ("plan.pairs=-1", "plan.pairs must be"),
+        ("+hydra.callbacks.mine._target_=no.Such", "no.Such"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(arguments, cause, tmp_path, monkeypatch, capsys):
@@ -107,6 +121,15 @@ def test_the_command_line_combines_with_a_preset():
     assert len(found) == 8
     assert {(cell.precision, cell.memory_limit_gb) for cell in found} == {("fp16_pure", 12)}
     assert [cell.max_seconds for cell in cells("+sweep=quick", "max_seconds=1")] == [1] * 8
+
+
+def test_a_typed_batch_size_replaces_a_presets_tokens():
+    found = cells("workload=transformer-base", "batch_size=32,128")
+    assert [(cell.batch_size, cell.batch_tokens) for cell in found] == [(32, None), (128, None)]
+
+
+def test_the_heads_follow_a_swept_width():
+    assert [cell.model.heads for cell in cells("model=transformer-base", "model.dim=256,1024")] == [4, 16]
 
 
 def test_a_preset_can_come_from_the_users_own_folder(tmp_path, capsys):

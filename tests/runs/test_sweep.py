@@ -2,66 +2,31 @@ import csv
 import json
 import os
 import signal
-import subprocess
-import sys
-import time
 import urllib.request
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 import stand_ins
-from stand_ins import BAD_CORPUS, CRASH, HANG, HOG, KILLED, NAN, PATIENT, REFUSED, UNSUITED, exit_code, train
+from commands import eventually, is_running, results, started, sweep, train_for_real
+from stand_ins import (
+    BAD_CORPUS,
+    CRASH,
+    DISTURBED,
+    HANG,
+    HOG,
+    KILLED,
+    LATE_REFUSAL,
+    NAN,
+    PATIENT,
+    REFUSED,
+    UNSUITED,
+    train,
+)
 
-from nmt.cli import measuring_command
 from nmt.config import TrainConfig
 from nmt.measure.record import Record
-from nmt.reporting import plots
-from nmt.runs import folders, supervisor
-
-
-@pytest.fixture(autouse=True)
-def quickly(monkeypatch, tmp_path):
-    """Lone runs fork from the server too, and no charts are drawn."""
-    run = supervisor.Supervisor.run
-    monkeypatch.setattr(supervisor.Supervisor, "run", lambda self, preload=True: run(self, True))
-    monkeypatch.setattr(plots, "overview", lambda *_: [])
-    monkeypatch.setattr(plots, "trends", lambda *_: [])
-    monkeypatch.chdir(tmp_path)
-
-
-def sweep(*arguments):
-    return train("-m", "hydra.sweep.dir=sweep", *arguments)
-
-
-def results(folder="sweep"):
-    return {path.parent.name: Record.load(path.parent) for path in Path(folder).glob("[!.]*/result.json")}
-
-
-def eventually(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return value
-
-
-def is_running(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-@contextmanager
-def started(*command):
-    process = subprocess.Popen([sys.executable, *map(str, command)], start_new_session=True, stderr=subprocess.PIPE)
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+from nmt.runs import folders, run_log, supervisor
 
 
 def test_a_sweep_records_every_ending_and_goes_on():
@@ -134,6 +99,41 @@ def test_a_cell_is_reused_only_for_equal_settings_and_files():
     assert len(processes("seed=1,2")) == 6
 
 
+def test_a_cell_is_run_again_if_it_was_disturbed_or_ran_on_something_else(capsys):
+    def processes():
+        assert sweep(f"batch_size=6,7,8,9,{DISTURBED}") == 0
+        return {name: record.steps for name, record in results().items()}
+
+    first = processes()
+    assert "1 of 5 cells were disturbed" in capsys.readouterr().err
+    release, backend, hardware = (results()[f"batch_size={size}"] for size in (6, 7, 8))
+    release.machine["versions"]["nmt-throughput"], backend.backend = "0.1.0", "fused"
+    hardware.machine["device_name"] = "Another"
+    for record in (release, backend, hardware):
+        record.save(record.folder)
+    new = {name for name, process in processes().items() if first.get(name) != process}
+    assert new == {"batch_size=6__2", "batch_size=7__2", "batch_size=8__2", f"batch_size={DISTURBED}"}
+
+
+def test_a_resumed_cell_or_a_new_plan_reruns_nothing():
+    Path("pairs.tsv").write_text("a\tb\n")
+    assert sweep("data.tsv=pairs.tsv", "seed=1,2") == 0
+    Path("sweep/seed=1/result.json").unlink()
+    assert train("resume=sweep/seed=1", "timeout_seconds=900") == 0
+    before = results()
+    assert sweep("data.tsv=pairs.tsv", "seed=1,2", "plan.pairs=1000") == 0
+    assert results() == before and len(before) == 2
+    with Path("sweep/report.csv").open() as file:
+        assert float(next(csv.DictReader(file))["plan_hours"]) == pytest.approx(1000 / 101.5 / 3600)
+
+
+def test_only_a_brief_timed_cell_keeps_no_model():
+    Path("pairs.tsv").write_text("a\tb\n")
+    assert sweep("data.tsv=pairs.tsv", "max_steps=5", "max_epochs=null,1", "data.valid_tsv=null,pairs.tsv") == 0
+    least = {name: record.config["checkpoint"]["min_seconds"] for name, record in results().items()}
+    assert {name: seconds for name, seconds in least.items() if seconds} == {"max_epochs=null__data.valid_tsv=null": 60}
+
+
 def test_hydras_own_subfolder_setting_is_kept():
     assert sweep("seed=5,6", "hydra.sweep.subdir=${hydra.job.num}") == 0
     assert {name: record.config["seed"] for name, record in results().items()} == {"0": 5, "1": 6}
@@ -156,6 +156,8 @@ def test_resume_starts_from_the_stored_settings_in_any_directory(tmp_path, monke
     run = tmp_path / "a=b"
     first, stored = (run / "result.json").read_bytes(), (run / "settings.json").read_bytes()
     monkeypatch.chdir(run)
+    (run / "checkpoints").mkdir()
+    (run / "checkpoints" / "last.pt").touch()
     assert train(f"resume={run}", f"batch_size={REFUSED}") == 2
     assert ((run / "result.json").read_bytes(), (run / "settings.json").read_bytes()) == (first, stored)
     assert train(f"resume={run}", "max_epochs=3") == train(f"resume={run}") == 0
@@ -165,13 +167,40 @@ def test_resume_starts_from_the_stored_settings_in_any_directory(tmp_path, monke
     assert train(f"resume={run}", f"batch_size={KILLED}") == 1
     assert (run / "result.1.json").read_bytes() == first
     assert json.loads((run / "result.3.json").read_bytes())["status"] == "ok"
+    assert train(f"resume={run}", "batch_size=40") == 0
+    assert train(f"resume={run}", f"batch_size={LATE_REFUSAL}") == 2
+    assert Record.load(run).failure.message == "The disk is full."
 
 
-def test_other_ranks_write_and_print_nothing(monkeypatch, capsys):
+def test_a_finished_run_without_a_checkpoint_is_not_trained_again(capsys):
+    assert (train("hydra.run.dir=run"), train("resume=run")) == (0, 2)
+    assert "no checkpoint to continue from" in capsys.readouterr().err
+
+
+def test_a_lone_run_that_slurm_requeues_continues(monkeypatch):
+    assert train("hydra.run.dir=run", f"batch_size={KILLED}") == 1
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert train("hydra.run.dir=run", "batch_size=8") == 0
+    assert Record.load(Path("run")).config["resume"] == "run"
+
+
+def test_a_silent_run_still_shows_that_it_lives(monkeypatch, capsys):
+    monkeypatch.setattr(run_log, "LONGEST_SILENCE_S", 0)
+    assert train("hydra.run.dir=run") == 0
+    assert "] Still busy with " in capsys.readouterr().err
+    log = Path("run/run.log").read_text()
+    assert all(part in log for part in ("python -m nmt.train device=cpu hydra.run.dir=run", "Still busy", "101.0 sent"))
+
+
+def test_other_ranks_write_nothing_and_print_only_their_errors(monkeypatch, capsys):
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert (train(), train(f"batch_size={NAN}", "hydra.run.dir=run")) == (0, 1)
-    assert capsys.readouterr() == ("", "") and not list(Path().iterdir())
+    assert capsys.readouterr() == ("", "")
+    assert (train(f"batch_size={REFUSED}"), train(f"batch_size={CRASH}")) == (2, 1)
+    errors = capsys.readouterr().err
+    assert "Rank 1: Error: This change makes no sense." in errors and "Rank 1: error: The run crashed" in errors
+    assert not list(Path().iterdir())
 
 
 def test_ctrl_c_reaches_the_cell_once_and_keeps_the_finished_ones():
@@ -188,15 +217,21 @@ def test_ctrl_c_reaches_the_cell_once_and_keeps_the_finished_ones():
     assert (cell / "signals").read_text() == str(signal.SIGINT.value)
     assert sorted(record.status for record in results().values()) == ["interrupted", "nan"]
     assert "interrupted" in Path("sweep/report.md").read_text()
+    assert sweep(f"batch_size={NAN},{PATIENT},8") == 0
+    assert Record.load(cell).config["resume"] == str(cell) and len(results()) == 3
 
 
-def test_killing_the_supervisor_leaves_a_record_and_no_orphan():
+def test_ctrl_z_stops_the_worker_and_a_kill_leaves_a_record_and_no_orphan():
     with started(stand_ins.__file__, "device=cpu", f"batch_size={PATIENT}", "hydra.run.dir=run") as job:
-        eventually(lambda: Path("run/pids").exists() and Record.load(Path("run")).failure.phase == "warm-up")
+        eventually(lambda: Path("run/pids").exists() and Record.load(Path("run")).failure.phase == "training")
+        family = [psutil.Process(int(pid)) for pid in (job.pid, *Path("run/pids").read_text().split())]
+        for number, stopped in ((signal.SIGTSTP, True), (signal.SIGCONT, False), (signal.SIGTSTP, True)):
+            os.killpg(job.pid, number)  # as a terminal and a shell do
+            eventually(lambda want=stopped: {each.status() == psutil.STATUS_STOPPED for each in family} == {want})
         job.kill()
         eventually(lambda: not any(is_running(int(pid)) for pid in Path("run/pids").read_text().split()))
     record = Record.load(Path("run"))
-    assert record.status == "error" and "killed during warm-up" in record.failure.message
+    assert record.status == "error" and "killed during training" in record.failure.message
 
 
 def test_a_sweep_through_submitit_reports(monkeypatch):
@@ -206,6 +241,21 @@ def test_a_sweep_through_submitit_reports(monkeypatch):
     found = {name: record.status for name, record in results().items()}
     assert found == {"batch_size=8": "ok", f"batch_size={KILLED}": "error"}
     assert "SIGKILL" in Path("sweep/report.html").read_text()
+
+
+def test_a_warned_batch_job_saves_and_continues_when_it_is_requeued(monkeypatch):
+    pytest.importorskip("submitit")
+    cell = Path(f"sweep/batch_size={PATIENT}")
+    launcher = "hydra/launcher=submitit_local", "hydra.sweep.dir=sweep"
+    monkeypatch.setenv("PYTHONPATH", str(Path(stand_ins.__file__).parent), prepend=os.pathsep)
+    with started(stand_ins.__file__, "-m", "device=cpu", f"batch_size=choice({PATIENT})", *launcher) as job:
+        eventually((cell / "pids").exists)
+        task = psutil.Process(int((cell / "pids").read_text().split()[0])).parent()
+        for process in (task, *task.children(recursive=True)):
+            process.send_signal(signal.SIGUSR2)
+        assert job.wait(90) == 0, job.stderr.read()
+    assert json.loads((cell / "result.1.json").read_bytes())["status"] == "interrupted"
+    assert Record.load(cell).status == "ok"
 
 
 def test_the_slurm_preset_submits_one_gpu_a_cell(tmp_path, monkeypatch, capsys):
@@ -223,8 +273,8 @@ def test_the_slurm_preset_submits_one_gpu_a_cell(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_real_training_in_a_sweep(device):
     tiny = "model.dim=16 model.dim_word=16 data.vocab_size=100 data.max_length=8 max_steps=8"
-    arguments = f"-m device={device} backend=reference precision=fp16_pure,fp32 hydra.sweep.dir=sweep {tiny}".split()
-    assert exit_code(measuring_command, "train", TrainConfig, "nmt.training.run:run", arguments) == 0
+    arguments = f"-m device={device} backend=reference precision=fp16_pure,fp32 hydra.sweep.dir=sweep {tiny}"
+    assert train_for_real(*arguments.split()) == 0
     failed, healthy = (results()[f"precision={name}"] for name in ("fp16_pure", "fp32"))
     assert (failed.status, healthy.status, healthy.device.partition(":")[0]) == ("nan", "ok", device)
     assert failed.failure.module in Path("sweep/report.html").read_text()

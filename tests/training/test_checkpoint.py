@@ -3,7 +3,7 @@ import random
 import resource
 import signal
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
 
@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 import torch
 
+from nmt.config import TrainConfig
 from nmt.errors import UserError
-from nmt.inference.checkpoint import FORMAT, VERSION, best_or_last, checkpoint_path, read_checkpoint
+from nmt.files import checkpoint_path
+from nmt.inference.checkpoint import FORMAT, VERSION, best_or_last, read_checkpoint
 from nmt.training.checkpoint import Checkpoint, load, save
 
 
@@ -31,7 +33,8 @@ def test_everything_comes_back(tmp_path):
     loaded = load(tmp_path, "last")
     assert loaded.training["plain"] == plain
     assert torch.equal(loaded.training["random"], torch.get_rng_state())
-    assert replace(loaded, weights={}, training=None) == replace(saved, weights={}, training=None)
+    assert replace(loaded, weights={}, training=None, config=saved.config) == replace(saved, weights={}, training=None)
+    assert loaded.config == asdict(TrainConfig(seed=1))  # brought up to date
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -59,7 +62,8 @@ def test_what_could_not_be_loaded_is_not_saved(tmp_path):
 
 
 @pytest.mark.parametrize("room", [0, 100_000, 400_500])
-def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, room):
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch, room):
+    monkeypatch.setattr("nmt.files.RETRY_AFTER_S", (0,))
     save(tmp_path, "last", checkpoint())
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with pytest.raises(UserError, match="Cannot save .*last.pt: File too large"):

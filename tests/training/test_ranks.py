@@ -8,12 +8,15 @@ import time
 import psutil
 import pytest
 import torch
+from commands import eventually
 
 from nmt.measure.record import Record
 from nmt.training import checkpoint
 
 TINY = ["device=cpu", "model.dim=8", "model.dim_word=6", "data.vocab_size=50", "data.max_length=6", "optim.lr=0.01"]
 EXACT = [*TINY, "precision=fp64", "batch_size=7", "checkpoint.save=true"]
+TRANSFORMER = ["model=transformer-tiny", "model.heads=2", "model.dropout=0", "model.share_embeddings=true"]
+TRANSFORMER += ["model.encoder_layers=1", "model.decoder_layers=1"]
 TWO_RANKS = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 
 
@@ -27,20 +30,20 @@ def train(launcher, folder, *settings):
     return Record.load(folder), checkpoint.load(folder, "last").weights
 
 
-def test_two_ranks_equal_one_process(tmp_path):
-    alone, expected = train([], tmp_path / "alone", *EXACT, "max_steps=25")
-    for accumulate in (1, 4):  # with 8 shares of 7 sentences, one is empty
-        record, weights = train(
-            TWO_RANKS, tmp_path / str(accumulate), *EXACT, "max_steps=25", f"accumulate={accumulate}"
-        )
-        assert (record.first_loss, record.last_loss) == pytest.approx((alone.first_loss, alone.last_loss), rel=1e-9)
-        torch.testing.assert_close(weights, expected, rtol=0, atol=1e-9)
-        assert record.ranks == 2 and 0 < record.communication_share < 1
-        assert sum(record.rank_sentences_per_s) == pytest.approx(record.sentences_per_s, rel=0.2)
+# With 8 shares of 7 sentences, one is empty.
+@pytest.mark.parametrize(("model", "accumulate"), [([], 1), (TRANSFORMER, 4)], ids=["nematus", "transformer"])
+def test_two_ranks_equal_one_process(tmp_path, model, accumulate):
+    settings = *model, *(each for each in EXACT if not (model and "dim_word" in each)), "max_steps=25"
+    alone, expected = train([], tmp_path / "alone", *settings)
+    record, weights = train(TWO_RANKS, tmp_path / "two", *settings, f"accumulate={accumulate}")
+    assert (record.first_loss, record.last_loss) == pytest.approx((alone.first_loss, alone.last_loss), rel=1e-9)
+    torch.testing.assert_close(weights, expected, rtol=0, atol=1e-9)
+    assert record.ranks == 2 and 0 < record.communication_share < 1
+    assert sum(record.rank_sentences_per_s) == pytest.approx(record.sentences_per_s, rel=0.2)
 
 
 def test_two_ranks_resume_exactly(tmp_path):
-    settings = *EXACT, "model.dropout=0.2"
+    settings = *EXACT, "model.dropout=0.2", "accumulate=4"
     _, expected = train(TWO_RANKS, tmp_path / "whole", *settings, "max_steps=25")
     train(TWO_RANKS, tmp_path / "parts", *settings, "max_steps=9")
     subprocess.run(command(TWO_RANKS, f"resume={tmp_path / 'parts'}", "max_steps=25"), check=True, capture_output=True)
@@ -65,6 +68,54 @@ def test_a_nan_ends_both_ranks_with_that_status_even_if_rank_0_is_slow_to_file_i
     settings = *TINY[:-1], "optim.lr=1e38", "max_steps=50", f"hydra.run.dir={tmp_path}"
     assert subprocess.run(command(TWO_RANKS, *settings), capture_output=True, timeout=120).returncode
     assert Record.load(tmp_path).status == "nan"
+
+
+ON_RANK_1 = 'import os\nif os.environ.get("RANK") == "1": os.environ["GLOO_SOCKET_IFNAME"] = "nosuch0"'
+
+
+def test_a_start_up_failure_on_one_rank_is_printed_and_recorded(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(ON_RANK_1)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    line = command(TWO_RANKS, *TINY, f"hydra.run.dir={tmp_path}")
+    done = subprocess.run(line, capture_output=True, text=True, timeout=120)
+    assert done.returncode and "Rank 1: Error: The ranks could not connect" in done.stderr
+    assert "nosuch0" in Record.load(tmp_path).failure.message
+
+
+ENDLESS_VALIDATION = """
+import itertools, pathlib, time
+from nmt.cli import TRAINING, measuring_command
+from nmt.config import TrainConfig
+
+calls = itertools.count()
+
+def endless_the_second_time(*arguments):
+    if next(calls):
+        pathlib.Path("validating").touch()
+        time.sleep(300)
+    return validation.evaluate(*arguments)
+
+if __name__ == "__main__":
+    measuring_command("train", TrainConfig, TRAINING)
+else:
+    from nmt.training import validation, validator
+    validator.evaluate = endless_the_second_time
+"""
+
+
+def test_sigterm_during_a_long_validation_saves(tmp_path):
+    script = tmp_path / "slow.py"
+    script.write_text(ENDLESS_VALIDATION)
+    settings = *TINY[:3], "data=sample", "data.vocab_size=350", "max_steps=9", "validation.every_steps=2"
+    line = [sys.executable, *TWO_RANKS, script, *settings, "validation.beam_size=1", "hydra.run.dir=run"]
+    with subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.DEVNULL) as job:
+        try:
+            eventually((tmp_path / "validating").exists)
+        finally:
+            job.terminate()
+    record = Record.load(tmp_path / "run")
+    assert (record.status, record.failure.phase) == ("interrupted", "validation")
+    assert checkpoint.load(tmp_path / "run", "last").training["state"]["steps"] == 4
 
 
 @pytest.mark.parametrize("rank", ["0", "1"])

@@ -15,12 +15,14 @@ from nmt.errors import CannotRunHere, UserError
 from nmt.inference.search import BATCH_BYTES
 from nmt.measure.record import GB
 from nmt.model.nematus.config import NematusConfig
+from nmt.model.transformer.config import TransformerConfig
 from nmt.training import auto_batch, checkpoint, results
 from nmt.training.health import Health
 from nmt.training.run import run
 from nmt.training.stepper import Stepper
 
 SAMPLE = DataConfig(name="sample", vocab_size=350)
+TRANSFORMER = TransformerConfig(dim=8, heads=2, encoder_layers=1, decoder_layers=1, share_embeddings=True)
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +63,8 @@ def test_a_run_reports_what_it_did(tmp_path):
     assert sum(window["seconds"] for window in record.windows) == pytest.approx(record.training_s)
     assert not list(tmp_path.rglob("*.pt"))
     events = EventAccumulator(str(tmp_path)).Reload()
-    assert [event.step for event in events.Scalars("train/loss")] == [1, 20, 40, 60]
+    assert [event.step for event in events.Scalars("train/loss")] == [1, 20, 40, 60, 65]
+    assert [event.step for event in events.Scalars("speed/sentences_per_s")] == [20, 40, 60, 65]
     pools = [window["sentences"] / window["seconds"] for window in record.windows[:2]]
     assert [event.value for event in events.Scalars("speed/sentences_per_s")][:2] == pytest.approx(pools)
     assert {"speed/sentences_per_s", "train/gradient_norm", "train/loss_scale"} <= set(events.Tags()["scalars"])
@@ -74,7 +77,9 @@ def test_a_run_with_no_limit_is_a_short_benchmark(tmp_path, monkeypatch):
     assert any("short benchmark" in warning for warning in record.warnings)
 
 
-@pytest.mark.parametrize("sizing", [{"batch_size": 7}, {"batch_tokens": 40}])
+@pytest.mark.parametrize(
+    "sizing", [{"batch_size": 7}, {"batch_tokens": 40}, {"model": replace(TRANSFORMER, dropout=0)}]
+)
 def test_back_ends_and_accumulation_agree(tmp_path, sizing):
     config = tiny(precision="fp64", max_steps=6, optim=OptimConfig(lr=0.01), **sizing)
     changes = (
@@ -94,6 +99,13 @@ def test_back_ends_and_accumulation_agree(tmp_path, sizing):
         ({}, signal.SIGINT, 0),
         ({"backend": "reference", "batch_tokens": 30}, signal.SIGTERM, 0),
         ({"precision": "fp16"}, signal.SIGINT, 0),
+        ({"model": replace(TRANSFORMER, dropout=0.2)}, signal.SIGUSR2, 0),
+        pytest.param(
+            {"device": "cuda", "precision": "fp64", "model": replace(TRANSFORMER, dropout=0.2)},
+            signal.SIGINT,
+            1e-8,
+            marks=pytest.mark.gpu,
+        ),
         pytest.param({"device": "cuda"}, signal.SIGINT, 1e-4, marks=pytest.mark.gpu),
         pytest.param(
             {"device": "cuda", "precision": "fp64", "batch_tokens": 30}, signal.SIGINT, 1e-10, marks=pytest.mark.gpu
@@ -129,13 +141,13 @@ def test_one_bad_last_batch_does_not_cost_the_checkpoint(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Health, "observe", spiking)
     record = run(saving(max_steps=5), tmp_path)
-    assert (record.status, record.last_loss) == ("ok", 100)
+    assert record.status == "ok" and 10 < record.last_loss < 50
     assert checkpoint.load(tmp_path, "last").training["state"]["steps"] == 5
 
 
 def test_resume_refuses_what_would_not_continue_the_run(tmp_path):
     config = replace(saving(max_steps=2), resume=str(tmp_path))
-    run(saving(max_steps=2), tmp_path)
+    run(saving(max_steps=2), tmp_path).save(tmp_path)
     refusals = {"has finished": {}, "batch_size cannot": {"batch_size": 6}, "data": {"data": DataConfig(vocab_size=51)}}
     for message, changes in refusals.items():
         with pytest.raises(UserError, match=message):
@@ -171,6 +183,37 @@ def test_an_impossible_batch_is_out_of_memory(tmp_path):
     record = run(tiny(batch_size=10**13), tmp_path)
     assert (record.status, record.failure.phase) == ("oom", "building the model")
     assert record.failure.requested_bytes > 10**13
+
+
+def test_a_model_that_cannot_fit_is_never_built(tmp_path, monkeypatch):
+    monkeypatch.setattr("nmt.model.nematus.model.Nematus.initialize", None)
+    record = run(tiny(model=NematusConfig(dim=16384), memory_limit_gb=4), tmp_path)
+    assert record.status == "oom" and "over memory_limit_gb=4" in record.failure.message
+    assert run(tiny(model=NematusConfig(dim=2**20)), tmp_path).status == "oom"
+
+
+def test_linear_decay_follows_the_clock(tmp_path, monkeypatch):
+    rates, queue = [], Stepper.queue
+
+    def noting(self, step, lr, selection):
+        rates.append(lr)
+        queue(self, step, lr, selection)
+
+    monkeypatch.setattr(Stepper, "queue", noting)
+    monkeypatch.setattr("nmt.training.loop.STRETCH_SECONDS", 0)
+    monkeypatch.setattr("nmt.measure.timer._HostMark.seconds_since", lambda *_: 1.0)
+    config = saving(optim=OptimConfig(lr=0.01, decay="linear"), max_steps=None, max_seconds=10)
+    with monkeypatch.context() as patch:
+        signal_after(patch, 5, signal.SIGUSR1)
+        assert run(config, tmp_path).status == "interrupted"
+    assert run(replace(config, resume=str(tmp_path)), tmp_path).steps == 10
+    # Until a process has timed one update, it cannot count those that are still queued.
+    assert rates == pytest.approx([0.001 * left for left in (10, 10, 8, 7, 6, 5, 5, 3, 2, 1)])
+
+
+def test_a_run_says_that_it_ended_inside_its_warm_up(tmp_path):
+    record = run(tiny(max_steps=2, optim=OptimConfig(warmup_steps=9)), tmp_path)
+    assert any("inside its warm-up" in warning for warning in record.warnings)
 
 
 def test_validation_stops_early_and_keeps_the_best(tmp_path):

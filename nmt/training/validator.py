@@ -1,0 +1,75 @@
+"""Validating and testing during a run, and keeping its best weights. Rank 0 alone does this."""
+
+import logging
+from pathlib import Path
+
+from torch import Tensor
+
+from nmt.config import TrainConfig
+from nmt.data.corpus import Corpus, HeldOut
+from nmt.measure import phase
+from nmt.training import checkpoint
+from nmt.training.monitor import Monitor
+from nmt.training.state import State, load_earlier, snapshot
+from nmt.training.stopping import StopRequest
+from nmt.training.update import Updater
+from nmt.training.validation import Evaluation, evaluate, log_evaluation
+
+log = logging.getLogger(__name__)
+
+
+class Validator:
+    def __init__(
+        self, config: TrainConfig, folder: Path, corpus: Corpus, updater: Updater, monitor: Monitor, stop: StopRequest
+    ) -> None:
+        self.config, self.folder, self.corpus = config, folder, corpus
+        self.updater, self.monitor, self.stop = updater, monitor, stop
+        earlier = load_earlier(config, "best")
+        self.best_weights = earlier.weights if earlier else None
+        # best.pt may be newer than the state that was resumed, or have been chosen on another validation set.
+        self.knows_best_score = earlier is None
+
+    def validate(self, state: State, seconds: float) -> None:
+        held_out, quality, model = self.corpus.valid, state.quality, self.updater.weights.model
+        assert held_out is not None
+        if not self.knows_best_score:
+            best = self._evaluate_best(held_out)
+            quality.set_best(best.bleu, best.loss)
+            self.knows_best_score = True
+        found = self._evaluate(held_out)
+        is_best = quality.is_beaten_by(found.bleu, found.loss) and not state.health.looks_diverged
+        if is_best:
+            self.best_weights = self._copy_of_weights()
+            if self.config.saves_checkpoints:
+                checkpoint.save(self.folder, "best", snapshot(self.config, self.corpus, self.updater, None))
+        quality.observe(found.bleu, found.loss, state.steps, seconds, self.config.validation)
+        if is_best:
+            quality.set_best(found.bleu, found.loss)
+        scores = f"BLEU {found.bleu:.2f}{' (the best so far)' if is_best else ''}, loss {found.loss:.3f}"
+        log.info(f"Validation at update {state.steps:,}, after {seconds:,.1f} s of training: {scores}")
+        self.monitor.draw(
+            lambda writer: log_evaluation(writer, model, self.corpus, held_out, found, state.steps, seconds)
+        )
+
+    def test(self) -> Evaluation | None:
+        if self.corpus.test is None:
+            return None
+        phase.enter("testing")
+        return self._evaluate_best(self.corpus.test)
+
+    def _evaluate(self, held_out: HeldOut) -> Evaluation:
+        with self.stop.aborting():
+            return evaluate(self.updater.weights.model, self.corpus, held_out, self.config.validation.beam_size)
+
+    def _evaluate_best(self, held_out: HeldOut) -> Evaluation:
+        if self.best_weights is None:
+            return self._evaluate(held_out)
+        weights, latest = self.updater.weights, self._copy_of_weights()
+        try:
+            weights.load(weights.master, self.best_weights)
+            return self._evaluate(held_out)
+        finally:
+            weights.load(weights.master, latest)
+
+    def _copy_of_weights(self) -> dict[str, Tensor]:
+        return {name: weight.to("cpu", copy=True) for name, weight in self.updater.weights.model.state_dict().items()}
