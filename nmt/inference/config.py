@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from nmt.checks import require_choice, require_device, require_range
+from nmt.config import MAX_BEAM_SIZE
 from nmt.data.formats import Reading
 from nmt.data.languages import require_bleu_tokenizer, require_language
 from nmt.data.paths import Files, expand, match_up
@@ -14,7 +15,6 @@ from nmt.data.text import require_encoding
 from nmt.errors import UserError
 
 PRECISIONS = ("fp32", "fp64", "fp16", "bf16")
-MAX_BEAM_SIZE = 1000
 
 Line = TypeVar("Line", str, References)
 

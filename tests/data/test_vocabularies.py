@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 from prepared import CASES, pairs_of, saved, sentences, split_corpus, words
 
-from nmt.data.config import DataConfig, upgraded
+from nmt.data.config import DataConfig
 from nmt.data.prepare import prepare
 from nmt.data.text import read_lines
 from nmt.data.tokenizers import SentencePieceTokenizer, WhitespaceTokenizer, from_state
 from nmt.errors import UserError
+from nmt.stored_config import up_to_date
 
 CLEAN = {"source": str(CASES / "clean" / "train.en"), "target": str(CASES / "clean" / "train.de")}
 GERMAN = list(read_lines(Path(CLEAN["target"])))
@@ -103,7 +104,7 @@ def test_a_run_of_release_0_2_0_keeps_its_fingerprint(tmp_path, monkeypatch, cas
     """The fingerprints were computed by that release."""
     monkeypatch.setattr("nmt.data.vocabulary.SAMPLE_CHARACTERS", 1500)
     stored = saved(tmp_path, **OLD_FILES[case]) | {"vocab_size": 1000, "source_language": "en", "target_language": "de"}
-    config = DataConfig(**upgraded(stored))
+    config = DataConfig(**up_to_date({"data": stored})["data"])
     assert prepare(config).fingerprint == fingerprint != prepare(DataConfig(**stored)).fingerprint
     assert config.languages == (None, None)
 
