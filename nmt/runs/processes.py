@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
+from multiprocessing.process import BaseProcess
 
 from nmt.signals import STOP_SIGNALS
 
@@ -23,16 +24,19 @@ def signals_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def signal_with_descendants(pid: int, number: int) -> None:
-    for send in (os.kill, os.killpg):  # it has no group in its first moments
-        with suppress(ProcessLookupError, PermissionError):
-            send(pid, number)
+def signal_with_descendants(process: BaseProcess, number: int) -> None:
+    assert process.pid is not None
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)
+    if process.is_alive():  # it has no group in its first moments
+        with suppress(ProcessLookupError):
+            os.kill(process.pid, number)
 
 
 @contextmanager
-def suspended(pid: int) -> Iterator[None]:
+def suspended(process: BaseProcess) -> Iterator[None]:
     """A stopped worker cannot notice its parent's death, so a shell wakes it when our end of a pipe closes."""
-    wake = f"read nothing; kill -s CONT -- {pid} -{pid}"
+    wake = f"read nothing; kill -s CONT -- {process.pid} -{process.pid}"
     with subprocess.Popen(["sh", "-c", wake], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True):
-        signal_with_descendants(pid, signal.SIGSTOP)
+        signal_with_descendants(process, signal.SIGSTOP)
         yield

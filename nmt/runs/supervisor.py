@@ -98,7 +98,7 @@ class Supervisor:
             try:
                 self._watch(process, inbox)
             finally:
-                processes.signal_with_descendants(process.pid, signal.SIGKILL)
+                processes.signal_with_descendants(process, signal.SIGKILL)
                 process.join()
         return self._conclude(process.exitcode)
 
@@ -131,13 +131,12 @@ class Supervisor:
         self._must_suspend = True
 
     def _suspend_if_asked(self, process: BaseProcess) -> None:
-        assert process.pid is not None
         if self._must_suspend:
-            with processes.suspended(process.pid):
+            with processes.suspended(process):
                 self._must_suspend = False
                 signal.raise_signal(signal.SIGSTOP)
         elif torchrun.is_suspended():
-            with processes.suspended(process.pid):
+            with processes.suspended(process):
                 while torchrun.is_suspended():
                     time.sleep(POLL_S)
 

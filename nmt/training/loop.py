@@ -46,11 +46,11 @@ class Loop:
         )
         self.validates = self.corpus.valid is not None and not config.is_short_benchmark
         self.validator = self.monitor and Validator(config, folder, self.corpus, self.updater, self.monitor, stop)
-        self.earlier_seconds, self.saved_at = state.seconds, time.monotonic()
+        self.saved_at = time.monotonic()
 
     @property
     def seconds(self) -> float:
-        return self.earlier_seconds + self.stepper.throughput.total.seconds
+        return self.state.seconds + self.stepper.throughput.total.seconds
 
     @property
     def has_finished(self) -> bool:
@@ -96,7 +96,10 @@ class Loop:
 
     def test(self) -> Evaluation | None:
         """On the test set, with the best weights."""
-        return self.validator.test() if self.validator and not self.config.is_short_benchmark else None
+        if self.corpus.test is None or self.config.is_short_benchmark:
+            return None
+        phase.enter("testing")
+        return self.validator.evaluate_best(self.corpus.test) if self.validator else None
 
     def save(self) -> None:
         if self.config.saves_checkpoints:
@@ -167,6 +170,7 @@ class Loop:
             return
         doing = phase.current()
         phase.enter("saving a checkpoint")
-        state = replace(self.state, seconds=self.seconds)
+        lost = sum(self.stepper.watch.overall.values()) * self.stepper.throughput.total.seconds
+        state = replace(self.state, seconds=self.seconds, lost_seconds=self.state.lost_seconds + lost)
         checkpoint.save(self.folder, "last", snapshot(self.config, self.corpus, self.updater, state))
         phase.enter(doing)

@@ -135,7 +135,7 @@ class _Run:
     def _build(self, corpus: Corpus) -> Loop:
         config, shares = self.config, self.team.size * self.config.accumulate
         phase.enter("building the model")
-        saved = load_earlier(config, "last")
+        saved = load_earlier(config, corpus, "last")
         state = starting_state(config, corpus, saved)
         require_work_left(config, state, corpus)
         with torch.device("meta"):

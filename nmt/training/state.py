@@ -27,7 +27,8 @@ class State:
     batch_size: int | None = None  # what batch_size=auto chose
     steps: int = 0
     sentences: int = 0
-    seconds: float = 0.0
+    seconds: float = 0.0  # of training, up to the checkpoint
+    lost_seconds: float = 0.0  # the part of them that went to competition for the hardware
     place: Place = Place()
     validation_is_due: bool = False
     time_limit_reached: float = 0.0  # the clock is read a little late, so `seconds` may fall just short of it
@@ -50,12 +51,10 @@ class State:
 
 
 def starting_state(config: TrainConfig, corpus: Corpus, saved: Checkpoint | None) -> State:
-    if saved is None:
-        state = State(Health(chance=math.log(corpus.target.tokenizer.vocab_size)))
-    elif saved.training is None or saved.training["corpus"] != corpus.fingerprint:
-        raise UserError(f"The training data or its data.* settings have changed since {config.resume} was saved.")
-    else:
+    if saved and saved.training:
         state = State.restore(saved.training["state"])
+    else:
+        state = State(Health(chance=math.log(corpus.target.tokenizer.vocab_size)))
     if corpus.valid:
         yardstick = hashlib.sha256(ascii([corpus.valid, config.validation.beam_size]).encode()).hexdigest()
         if state.quality.yardstick not in (None, yardstick):  # the earlier scores say nothing about the coming ones
@@ -72,11 +71,10 @@ def snapshot(config: TrainConfig, corpus: Corpus, updater: Updater, state: State
     if state:
         stored = asdict(state) | {"place": list(state.place)}
         training = {"state": stored, "optimizer": updater.optimizer.state(), "corpus": corpus.fingerprint}
-    tokenizers = corpus.source.tokenizer.state(), corpus.target.tokenizer.state()
-    return Checkpoint(asdict(config), dict(updater.weights.model.state_dict()), *tokenizers, training)
+    return Checkpoint(asdict(config), dict(updater.weights.model.state_dict()), *_tokenizers(corpus), training)
 
 
-def load_earlier(config: TrainConfig, which: Which) -> Checkpoint | None:
+def load_earlier(config: TrainConfig, corpus: Corpus, which: Which) -> Checkpoint | None:
     """A checkpoint of the run that is being resumed, if it came far enough to save one."""
     if config.resume is None or not checkpoint_path(Path(config.resume), which).exists():
         return None
@@ -85,7 +83,17 @@ def load_earlier(config: TrainConfig, which: Which) -> Checkpoint | None:
     for key in (*shape, *FIXED_ON_RESUME):
         if (before := _lookup(saved.config, key)) != _lookup(now, key):
             raise UserError(f"{key} cannot change on resume: {config.resume} was trained with {key}={before}.")
+    if saved.training:
+        has_same_data = saved.training["corpus"] == corpus.fingerprint
+    else:  # only last.pt knows its corpus
+        has_same_data = (saved.source_tokenizer, saved.target_tokenizer) == _tokenizers(corpus)
+    if not has_same_data:
+        raise UserError(f"The training data or its data.* settings have changed since {config.resume} was saved.")
     return saved
+
+
+def _tokenizers(corpus: Corpus) -> tuple[dict[str, Any], dict[str, Any]]:
+    return corpus.source.tokenizer.state(), corpus.target.tokenizer.state()
 
 
 def _lookup(config: dict[str, Any], key: str) -> Any:

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from nmt.config import TrainConfig
 from nmt.data.corpus import Corpus, HeldOut
-from nmt.measure import phase
 from nmt.training import checkpoint
 from nmt.training.monitor import Monitor
 from nmt.training.state import State, load_earlier, snapshot
@@ -24,7 +23,7 @@ class Validator:
     ) -> None:
         self.config, self.folder, self.corpus = config, folder, corpus
         self.updater, self.monitor, self.stop = updater, monitor, stop
-        earlier = load_earlier(config, "best")
+        earlier = load_earlier(config, corpus, "best")
         self.best_weights = earlier.weights if earlier else None
         # best.pt may be newer than the state that was resumed, or have been chosen on another validation set.
         self.knows_best_score = earlier is None
@@ -33,7 +32,7 @@ class Validator:
         held_out, quality, model = self.corpus.valid, state.quality, self.updater.weights.model
         assert held_out is not None
         if not self.knows_best_score:
-            best = self._evaluate_best(held_out)
+            best = self.evaluate_best(held_out)
             quality.set_best(best.bleu, best.loss)
             self.knows_best_score = True
         found = self._evaluate(held_out)
@@ -51,17 +50,11 @@ class Validator:
             lambda writer: log_evaluation(writer, model, self.corpus, held_out, found, state.steps, seconds)
         )
 
-    def test(self) -> Evaluation | None:
-        if self.corpus.test is None:
-            return None
-        phase.enter("testing")
-        return self._evaluate_best(self.corpus.test)
-
     def _evaluate(self, held_out: HeldOut) -> Evaluation:
         with self.stop.aborting():
             return evaluate(self.updater.weights.model, self.corpus, held_out, self.config.validation.beam_size)
 
-    def _evaluate_best(self, held_out: HeldOut) -> Evaluation:
+    def evaluate_best(self, held_out: HeldOut) -> Evaluation:
         if self.best_weights is None:
             return self._evaluate(held_out)
         weights, latest = self.updater.weights, self._copy_of_weights()

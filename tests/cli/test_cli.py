@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from omegaconf import MISSING
 from stand_ins import exit_code, train
 
+import nmt
 from nmt.cli import command, grid
 from nmt.cli.composer import Composer
 from nmt.config import TrainConfig
@@ -98,6 +100,12 @@ assert not {"torch", "matplotlib", "tensorboard"} & set(sys.modules)
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "model.dim=512" in done.stdout and "sweep=nematus|quick" in done.stdout
+
+
+def test_hydras_private_modules_are_imported_in_one_file():
+    root = Path(nmt.__file__).parents[1]
+    sources = [*root.glob("nmt/**/*.py"), *root.glob("hydra_plugins/*.py")]
+    assert [path.name for path in sources if "hydra._" in path.read_text("utf-8")] == ["hydra_internals.py"]
 
 
 def test_defaults_are_the_dataclasses():

@@ -9,6 +9,6 @@ def quickly(monkeypatch, tmp_path):
     """Lone runs fork from the server too, and no charts are drawn."""
     run = supervisor.Supervisor.run
     monkeypatch.setattr(supervisor.Supervisor, "run", lambda self, preload=True: run(self, True))
-    monkeypatch.setattr(plots, "overview", lambda *_: [])
-    monkeypatch.setattr(plots, "trends", lambda *_: [])
+    for chart in ("overview", "trends", "learning"):
+        monkeypatch.setattr(plots, chart, lambda *_: [])
     monkeypatch.chdir(tmp_path)

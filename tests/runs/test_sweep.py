@@ -26,6 +26,7 @@ from stand_ins import (
 
 from nmt.config import TrainConfig
 from nmt.measure.record import Record
+from nmt.reporting import board
 from nmt.runs import folders, run_log, supervisor
 
 
@@ -303,6 +304,7 @@ def test_a_real_tensorboard_lists_failed_cells_too():
         "batch_size=auto": "ok",
     }
     metrics = {value["name"]["tag"]: value["value"] for value in rows["batch_size=8"]["metricValues"]}
-    assert metrics["final/sentences_per_s"] == 103
+    assert metrics[f"{board.RESULTS}/sentences_per_s"] == 103
     assert {column["name"]: column["type"] for column in columns}["batch_size"] == "DATA_TYPE_FLOAT64"
-    assert {"config", "machine", "diagnosis"} <= set(texts[f"batch_size={KILLED}"]) and texts["summary"] == ["report"]
+    assert {"config", "machine", "diagnosis"} <= set(texts[f"batch_size={KILLED}"])
+    assert [tag.lower() for tag in texts["summary"]] == ["report"]

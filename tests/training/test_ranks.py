@@ -95,11 +95,15 @@ def endless_the_second_time(*arguments):
         time.sleep(300)
     return validation.evaluate(*arguments)
 
+def prepare_once_joined(*arguments, **options):
+    assert ranks.dist.is_initialized()  # else the others would time out waiting for a slow node
+    return prepare(*arguments, **options)
+
 if __name__ == "__main__":
     measuring_command("train", TrainConfig, TRAINING)
 else:
-    from nmt.training import validation, validator
-    validator.evaluate = endless_the_second_time
+    from nmt.training import ranks, run, validation, validator
+    validator.evaluate, prepare, run.prepare = endless_the_second_time, run.prepare, prepare_once_joined
 """
 
 
