@@ -110,7 +110,8 @@ class Record:
         self.folder = folder
 
     @classmethod
-    def load(cls, folder: Path) -> "Record":
+    def load(cls, folder: Path | str) -> "Record":
+        folder = Path(folder)
         path = folder / FILE_NAME
         try:
             fields = json.loads(path.read_bytes())

@@ -22,7 +22,7 @@ from nmt.reporting.settings import flatten
 from nmt.reporting.summary import explain, one_line
 
 SUFFIX = ".result"
-RESULTS = "final"  # cards go by the alphabet, so these single points come after the curves
+RESULTS = "whole_run"  # cards go by the alphabet, so these single points come after the curves
 METRICS = ("sentences_per_s", "target_tokens_per_s", "bleu", "seconds_to_target_bleu", "joules_per_sentence")
 
 
@@ -51,7 +51,7 @@ def log_result(record: Record, folder: Path) -> None:
 
 
 def log_report(sections: Sequence[Section], charts: dict[str, Chart], folder: Path) -> None:
-    summaries = [text_pb("report", _encodable(to_markdown([*map(_narrow, sections)], link=None)))]
+    summaries = [text_pb("Report", _encodable(to_markdown([*map(_narrow, sections)], link=None)))]
     for name, chart in charts.items():
         picture = chart.png
         width, height = struct.unpack(">II", picture[16:24])

@@ -47,6 +47,7 @@ def with_current_settings(record: Record) -> Record:
                 raise ValueError(f"config has no {min(missing)}")
             record.config = up_to_date(record.config)
             require_type(record.config["model"], type(model_config(record.config["model"])), "config.model")
+            PlanConfig(**record.config["plan"]).validate()
         elif record.kind not in BENCHMARKS:
             raise ValueError(f"there is no benchmark {record.kind}")
     except (ValueError, TypeError, UserError) as error:
@@ -56,7 +57,8 @@ def with_current_settings(record: Record) -> Record:
 
 def stored_plan(records: Sequence[Record]) -> PlanConfig:
     """That of the latest run that was given one."""
-    plans = [PlanConfig(**run.config.get("plan", {})) for run in sorted(records, key=lambda run: run.date or "")]
+    in_order = sorted(records, key=lambda run: run.date or "")
+    plans = [PlanConfig(**run.config["plan"]) for run in in_order if run.kind == "train"]
     return next((plan for plan in reversed(plans) if plan.is_given), PlanConfig())
 
 

@@ -65,7 +65,7 @@ def summarize(record: Record) -> str:
     why = ", ".join(f"{count:,} {reason}" for reason, count in corpus.get("dropped", {}).items())
     is_clean = record.sentences_per_s and record.status == "ok" and not record.disturbed
     rate = Estimate(record.sentences_per_s or 0, record.sentences_per_s_ci95) if is_clean else None
-    plan = PlanConfig(**record.config.get("plan", {}))
+    plan = PlanConfig(**record.config["plan"])
     planned = describe_plan(plan_figures(plan, rate, record.pairs_kept, record.joules_per_sentence))
     lines: dict[str, list[Any]] = {
         "Hardware": [

@@ -74,6 +74,7 @@ def describe_learning(record: Record, loop: Loop) -> None:
     health, quality = loop.state.health, loop.state.quality
     record.steps, record.skipped_steps, record.training_s = health.steps, health.skipped, loop.seconds
     record.first_loss, record.last_loss = health.first_loss, health.last_loss
+    record.last_loss_updates, record.curve = health.last_loss_updates, quality.curve
     record.valid_bleu, record.seconds_to_target_bleu = quality.best_bleu, quality.seconds_to_target
 
 
@@ -145,6 +146,8 @@ def _disturbance(loop: Loop) -> str | None:
         return f"The run was suspended in updates that make up {estimated:.0%} of its time, which had to be estimated."
     if (shortfall := throughput.shortfall()) > UNSTEADY_SHORTFALL:
         return f"Something unseen slowed part of the run: its rate is {shortfall:.0%} below that of its fastest part."
+    if (lost := loop.state.lost_seconds / loop.seconds) >= MATTERS:
+        return f"Before it was resumed, competition for the hardware cost about {lost:.0%} of its whole training time."
     return None
 
 
@@ -161,13 +164,3 @@ def describe_peaks(record: Record, device: torch.device, precision: Precision) -
     except torch.OutOfMemoryError:
         return
     record.peak_tflops, record.peak_bytes_per_s = found.tflops, found.bytes_per_s
-
-
-def interrupted(loop: Loop) -> Failure:
-    saved = loop.config.saves_checkpoints and not loop.state.health.looks_diverged
-    remedy = f"Its checkpoint is saved: continue with resume={loop.folder}." if saved else None
-    return Failure(f"Interrupted after update {loop.state.steps:,}.", remedy, "training", loop.state.steps)
-
-
-def peer_lost() -> Failure:
-    return Failure(f"Another rank died or was killed during {phase.current()}.", phase=phase.current())
