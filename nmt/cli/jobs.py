@@ -1,6 +1,5 @@
 """What a lone run and a sweep share: from a composed config to a job, and running that as one of Hydra's jobs."""
 
-import copy
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -90,7 +89,6 @@ def as_hydra_job(
         endings.append(record)
         return objective_of(record)
 
-    composed = copy.deepcopy(composed)
     composed.hydra.run.dir = str(folder).replace("${", "\\${")
     returned = run_job(task, composed, "hydra.run.dir", None, context)
     if isinstance(ending := endings[0], Exception):

@@ -55,7 +55,7 @@ class _Multirun:
         self.is_local = is_basic(composed.hydra.launcher)
         self.size: int | None = None
         self.refusals: list[UserError] = []
-        self._checked: dict[tuple[str, ...], tuple[DictConfig, RunConfig]] = {}
+        self._checked: dict[tuple[object, ...], tuple[RunConfig, Path | None]] = {}
         if composed.get("resume") is not None or any(each.key_or_group == "resume" for each in self.space):
             raise UserError("resume continues one run. To continue a sweep, repeat it with the same hydra.sweep.dir.")
         if is_basic(composed.hydra.sweeper):
@@ -63,8 +63,8 @@ class _Multirun:
                 cells = grid.cells_of(self.space)
             self.size = len(cells)
             with progress("Checking the settings", "cells", self.size) as bar:
-                for cell in cells:
-                    self._check(cell)
+                for number, cell in enumerate(cells):
+                    self._check(cell, number)
                     bar.update()
         else:
             self._aim_sweeper()
@@ -123,45 +123,49 @@ class _Multirun:
             )
             sweeper.sweep([str(each.input_line) for each in self.space])
 
-    def _check(self, cell: Sequence[str]) -> tuple[DictConfig, RunConfig]:
-        """Remembered, because composing is slow."""
-        if (key := tuple(cell)) not in self._checked:
-            composed = self.composer.compose(self.hydra_overrides + self.composer.parse(list(cell)))
+    def _compose(self, cell: Sequence[str], number: int) -> DictConfig:
+        composed = self.composer.compose(self.hydra_overrides + self.composer.parse(list(cell)))
+        composed.hydra.job.num = composed.hydra.job.id = number
+        composed.hydra.sweep.dir = self.composed.hydra.sweep.dir
+        return composed
+
+    def _check(self, cell: Sequence[str], number: int) -> tuple[RunConfig, Path | None]:
+        """Its settings, and the subfolder that the user chose. Remembered, because composing is slow."""
+        if (key := (number, *cell)) not in self._checked:
+            composed = self._compose(cell, number)
             config = self.invocation.checked(composed)
             if isinstance(config, TrainConfig) and _is_only_timed(config):
                 config.checkpoint.min_seconds = BRIEF_CELL_SECONDS
-            self._checked[key] = composed, config
+            self._checked[key] = config, self.composer.folder(composed, "hydra.sweep.subdir")
         return self._checked[key]
 
     def _plan(self, cell: Sequence[str], number: int) -> PlannedRun | None:
         """None if a sweeper has chosen settings that do not go together."""
         try:
-            composed, config = self._check(cell)
+            config, subfolder = self._check(cell, number)
         except UserError as error:
             print(f"[{number + 1}] {' '.join(cell)}\n  refused: {error}", file=sys.stderr)
             self.refusals.append(error)
             return None
         settings, fixed = typed(self.composer.parse(list(cell))), typed(self.space)
         own = [setting for setting in settings if setting not in fixed] or settings
-        composed.hydra.job.num = composed.hydra.job.id = number
-        composed.hydra.sweep.dir = self.composed.hydra.sweep.dir
-        subfolder = self.composer.folder(composed, "hydra.sweep.subdir") or folders.name_from(own)
-        job = self.invocation.job(config, self.sweep.folder / subfolder)
+        job = self.invocation.job(config, self.sweep.folder / (subfolder or folders.name_from(own)))
         label = f"[{number + 1}{f'/{self.size}' if self.size else ''}] {' '.join(map('='.join, own))}"
         return self.sweep.place(PlannedRun(job, label, folders.stored_form(config, with_inputs=True)))
 
     def _run_batch(self, cells: Sequence[Sequence[str]], first_number: int) -> list[JobReturn]:
         runs = [self._plan(cell, number) for number, cell in enumerate(cells, first_number)]
-        pending = [(run, cell) for run, cell in zip(runs, cells, strict=True) if run and run.needs_running]
+        pending = {index: run for index, run in enumerate(runs) if run and run.needs_running}
         if kept := sum(map(bool, runs)) - len(pending):
             print(f"{kept} finished earlier", file=sys.stderr)
         if self.is_local:
-            for run, cell in pending:
+            for index, run in pending.items():
                 print(run.label, file=sys.stderr)
                 self.sweep.queue(run)
-                as_hydra_job(partial(self.sweep.run_here, run), self._check(cell)[0], self.context, run.job.folder)
+                composed = self._compose(cells[index], first_number + index)
+                as_hydra_job(partial(self.sweep.run_here, run), composed, self.context, run.job.folder)
         elif pending:
-            self._hand_to_users_launcher(pending)
+            self._hand_to_users_launcher([(run, cells[index]) for index, run in pending.items()])
         return [self._returned(run, cell) for run, cell in zip(runs, cells, strict=True)]
 
     def _returned(self, run: PlannedRun | None, cell: Sequence[str]) -> JobReturn:
