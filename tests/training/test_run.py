@@ -141,7 +141,7 @@ def test_one_bad_last_batch_does_not_cost_the_checkpoint(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Health, "observe", spiking)
     record = run(saving(max_steps=5), tmp_path)
-    assert record.status == "ok" and 10 < record.last_loss < 50
+    assert (record.status, record.last_loss_updates) == ("ok", 5) and 10 < record.last_loss < 50
     assert checkpoint.load(tmp_path, "last").training["state"]["steps"] == 5
 
 

@@ -1,0 +1,143 @@
+"""Which weights a run keeps."""
+
+import errno
+import logging
+import os
+from dataclasses import replace
+
+import pytest
+import torch
+from commands import RELEASE_0_2_0
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from nmt.config import CheckpointConfig, TrainConfig, ValidationConfig
+from nmt.data.config import DataConfig
+from nmt.engine.config import OptimConfig
+from nmt.files import checkpoint_path
+from nmt.measure.watch import Watch
+from nmt.model.nematus.config import NematusConfig
+from nmt.training import checkpoint, monitor, results, validator
+from nmt.training.health import Health, Report
+from nmt.training.run import run
+
+TEXT = DataConfig(
+    source=str(RELEASE_0_2_0 / "train.en"), target=str(RELEASE_0_2_0 / "train.de"), tokenizer="whitespace"
+)
+VALIDATED = replace(TEXT, valid_source=str(RELEASE_0_2_0 / "valid.en"), valid_target=str(RELEASE_0_2_0 / "valid.de"))
+MODEL = NematusConfig(dim_word=8, dim=12, init="fan_in")
+BASE = TrainConfig(device="cpu", model=MODEL, data=TEXT, optim=OptimConfig(lr=0.05), batch_size=20)
+
+
+@pytest.fixture(autouse=True)
+def no_peaks(monkeypatch):
+    monkeypatch.setattr(results, "describe_peaks", lambda *arguments: None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "saves", "notice"),
+    [
+        ({"max_steps": 2}, True, None),
+        ({"max_seconds": 0.01}, True, None),
+        ({"max_steps": 2, "checkpoint": CheckpointConfig(min_seconds=1e-9)}, True, "unless it trains for"),
+        ({"max_steps": 2, "checkpoint": CheckpointConfig(min_seconds=600)}, False, "unless it trains for 600 s"),
+        ({"max_seconds": 0.01, "checkpoint": CheckpointConfig(min_seconds=600)}, False, "keep no model."),
+        ({"max_steps": 2, "checkpoint": CheckpointConfig(save=False)}, False, "keep no model."),
+        ({"max_steps": 2, "data": DataConfig(vocab_size=50, max_length=6)}, False, "keep no model."),
+    ],
+)
+def test_a_run_on_text_with_a_limit_saves_and_any_other_says_so(tmp_path, caplog, changes, saves, notice):
+    assert run(replace(BASE, **changes), tmp_path).status == "ok"
+    assert checkpoint_path(tmp_path, "last").exists() == saves
+    assert notice in caplog.text if notice else not caplog.text
+
+
+def test_a_collapse_is_reported_and_spares_the_checkpoint(tmp_path):
+    good = run(replace(BASE, max_steps=80), tmp_path)
+    before = checkpoint.load(tmp_path, "last").weights
+    record = run(replace(BASE, max_steps=90, optim=OptimConfig(lr=0.7), resume=str(tmp_path)), tmp_path)
+    assert (record.status, record.sentences_per_s) == ("diverged", None) and "collapsed" in record.failure.message
+    assert good.last_loss < record.last_loss < 2 * record.first_loss
+    torch.testing.assert_close(checkpoint.load(tmp_path, "last").weights, before, rtol=0, atol=0)
+    # One such update does the harm, but no loss has shown it yet.
+    assert run(replace(BASE, max_steps=81, optim=OptimConfig(lr=0.7), resume=str(tmp_path)), tmp_path).status == "ok"
+    kept = torch.load(tmp_path / "checkpoints" / "update-80.pt")["weights"]
+    torch.testing.assert_close(kept, before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("later", "collapsed"),
+    [([2.0] * 30, False), ([5.0] * 30 + [1.5] * 10, False), ([5.0] * 3, True), ([5.0, 5.0, 1.0] * 7, True)],
+)
+def test_a_collapse_is_a_large_rise_that_has_not_passed(later, collapsed):
+    health = Health(chance=6.0)
+    for loss in [1.0] * 40 + later:
+        health.observe(Report(10 * loss, 1, 1, 0), 10)
+    assert health.looks_diverged == collapsed
+
+
+def scoring(monkeypatch, scores):
+    """Validations get these BLEU scores and losses, in turn."""
+    evaluate, scores = validator.evaluate, iter(scores)
+
+    def scored(*arguments):
+        bleu, loss = next(scores)
+        return replace(evaluate(*arguments), bleu=bleu, loss=loss)
+
+    monkeypatch.setattr(validator, "evaluate", scored)
+
+
+def test_a_tie_never_lets_worse_weights_replace_the_best(tmp_path, monkeypatch):
+    config = replace(BASE, data=VALIDATED, max_steps=1, validation=ValidationConfig(every_steps=1, beam_size=1))
+    scoring(monkeypatch, [(0.0, 4.0), (0.0, 4.0), (0.0, 40.0)])
+    run(config, tmp_path / "first")
+    run(replace(config, max_steps=2), tmp_path / "both")
+    got, wanted = (checkpoint.load(tmp_path / name, "best").weights for name in ("both", "first"))
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0)
+
+
+def test_another_validation_set_judges_the_old_best_again(tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
+    validation = ValidationConfig(every_steps=1, beam_size=1, target_bleu=50)
+    config = replace(BASE, data=VALIDATED, max_steps=1, validation=validation)
+    scoring(monkeypatch, [(90.0, 1.0), (10.0, 3.0), (20.0, 2.0), (20.0, 2.0), (15.0, 2.0)])
+    assert run(config, tmp_path).seconds_to_target_bleu
+    other = replace(VALIDATED, valid_source=VALIDATED.valid_target)
+    record = run(config := replace(config, data=other, max_steps=2, resume=str(tmp_path)), tmp_path)
+    assert (record.valid_bleu, record.seconds_to_target_bleu, len(record.curve)) == (20, None, 1)
+    assert "BLEU 20.00 (the best so far)" in caplog.text
+    best, last = (checkpoint.load(tmp_path, which).weights for which in ("best", "last"))
+    torch.testing.assert_close(best, last, rtol=0, atol=0)
+    record = run(replace(config, max_steps=3, validation=replace(validation, target_bleu=12)), tmp_path)
+    assert [(point["step"], point["bleu"]) for point in record.curve] == [(2, 20), (3, 15)]
+    assert record.seconds_to_target_bleu == record.curve[0]["seconds"] < record.curve[1]["seconds"]
+
+
+def test_competition_before_a_resume_is_not_forgotten(tmp_path, monkeypatch):
+    monkeypatch.setattr(Watch, "overall", {"others": 0.9})
+    run(replace(BASE, max_steps=30), tmp_path)
+    monkeypatch.setattr(Watch, "overall", {})
+    assert "Before it was resumed" in run(replace(BASE, max_steps=31, resume=str(tmp_path)), tmp_path).disturbed
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_disk_that_is_full_for_a_moment_ends_nothing(tmp_path, monkeypatch, caplog):
+    def full_once(function, at):
+        calls = iter(range(10**6))
+
+        def write(*arguments):
+            if next(calls) == at:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return function(*arguments)
+
+        return write
+
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(RecordWriter, "write", full_once(RecordWriter.write, 0))
+    monkeypatch.setattr(torch, "save", full_once(torch.save, 0))
+    monkeypatch.setattr(monitor, "REOPEN_AFTER_S", 0)
+    monkeypatch.setattr(monitor, "LINE_EVERY_S", 0)
+    assert run(replace(BASE, max_steps=25), tmp_path).status == "ok"
+    assert checkpoint.load(tmp_path, "last").training["state"]["steps"] == 25
+    assert caplog.text.count("TensorBoard will have a gap") == 1 and "% trained: update " in caplog.text
+    assert EventAccumulator(str(tmp_path)).Reload().Scalars("train/loss")[-1].step == 25
