@@ -12,7 +12,7 @@ from nmt.document.blocks import Chart
 from nmt.document.charts import COLOURS, literal, new_figure
 from nmt.measure.statistics import Estimate
 from nmt.reporting.advice import Advice
-from nmt.reporting.settings import chosen, combinations, group, heading, telling_keys, varying
+from nmt.reporting.settings import chosen, follows, group, heading, telling_keys, varying
 from nmt.reporting.studies import Study
 from nmt.reporting.summary import rate_format
 from nmt.reporting.variants import Variant
@@ -89,13 +89,8 @@ def learning(study: Study, advice: Advice) -> list[Chart]:
 def trends(variants: Sequence[Variant]) -> list[Chart]:
     rated = [variant for variant in variants if variant.rate and not variant.disturbed]
     settings = [variant.settings for variant in rated]
-    sizes = ["model.family", "model.dim"]
-    following = [
-        key
-        for key in varying(settings)
-        if key.startswith("model.") and key not in sizes
-        if combinations(settings, [*sizes, key]) == combinations(settings, sizes)
-    ]
+    shape = [key for key in varying(settings) if key.startswith("model.") and key != "model.family"]
+    following = [key for key in shape if follows(settings, key, "model.family", "model.dim")]
     return [
         *_trend(rated, "batch_size", "batch size"),
         *_trend(rated, "batch_tokens", "tokens a batch"),

@@ -9,7 +9,7 @@ Settings = Mapping[str, Any]
 
 # Named wherever they differ, since no rate can be read without them.
 _ESSENTIAL = ("model.family", "batch_size", "batch_tokens", "ranks", "precision")
-# Where several settings move together, the one that people know the others by.
+# People know the others by these, so they follow nothing but the family.
 _LEADING = ("hardware", "corpus", "model.dim")
 
 
@@ -37,19 +37,19 @@ def varying(settings: Sequence[Settings]) -> list[str]:
     return [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]
 
 
-def combinations(settings: Sequence[Settings], keys: Sequence[str]) -> int:
-    return len({tuple(str(each.get(key)) for key in keys) for each in settings})
+def follows(settings: Sequence[Settings], key: str, *leaders: str) -> bool:
+    """Whether the leaders' values decide the key's."""
+    alike = group(settings, lambda each: frozen(chosen(each, leaders))).values()
+    return all(each.get(key) == same[0].get(key) for same in alike for each in same)
 
 
 def telling_keys(settings: Sequence[Settings]) -> list[str]:
-    """The varying keys, without those that merely follow the others. Precision comes last."""
+    """The varying keys, without those that merely follow the family and one other. Precision comes last."""
     keys = varying(settings)
-    distinct = combinations(settings, keys)
-    preferred_first = sorted(keys, key=lambda key: key not in _LEADING)
-    for key in reversed(preferred_first):
-        others = [other for other in keys if other != key]
-        if key not in _ESSENTIAL and combinations(settings, others) == distinct:
-            keys = others
+    for key in reversed(keys.copy()):
+        leaders = ["model.family"] if key in _LEADING else [other for other in keys if other != key]
+        if key not in _ESSENTIAL and any(follows(settings, key, "model.family", leader) for leader in leaders):
+            keys.remove(key)
     return sorted(keys, key=lambda key: key == "precision")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nmt.reporting.settings import chosen, frozen, group, spell, telling_keys
+from nmt.reporting.settings import chosen, frozen, group, spell, telling_keys, varying
 from nmt.reporting.variants import HELD_OUT, Variant
 
 
@@ -14,9 +14,18 @@ class Study:
     variants: list[Variant]
 
     @cached_property
+    def differing(self) -> list[str]:
+        return varying([variant.settings for variant in self.variants])
+
+    @cached_property
     def keys(self) -> list[str]:
         """The settings that name its variants."""
         return telling_keys([variant.settings for variant in self.variants]) or ["precision"]
+
+    @cached_property
+    def followers(self) -> list[str]:
+        """The settings that differ too, but that names leave out."""
+        return [key for key in self.differing if key not in self.keys]
 
     def name(self, variant: Variant) -> str:
         return spell(chosen(variant.settings, self.keys)) or "the default"

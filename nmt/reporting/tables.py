@@ -27,7 +27,7 @@ THROUGHPUT = {
     **_RATE,
     "interval": Column("95% interval", _BY_RATES),
     "target_tokens_per_s": Column("Target tokens/s", ",.0f"),
-    "speedup_over_fp32": Column("×fp32", ".2f"),
+    "speed_up": Column("×fp32", ".2f"),
     "peak_memory_gb": Column("GB", ".2f"),
     **{f"2017 {gpu}": Column(f"{gpu} 2017", "s", muted=True) for gpu in GPUS},
 }
@@ -93,9 +93,7 @@ class Tables:
         )
 
     def other_differences(self) -> Table:
-        """The settings that differ too, but that names leave out because they follow from the rest."""
-        study = self.study
-        followers = [key for key in varying([each.settings for each in study.variants]) if key not in study.keys]
+        study, followers = self.study, self.study.followers
         rows = []
         for same in group(study.variants, lambda variant: frozen(chosen(variant.settings, followers))).values():
             differing = varying([variant.settings for variant in same])
@@ -116,6 +114,7 @@ class Tables:
         return figures | {
             "shown_status": "DISTURBED" if variant.disturbed else ", ".join([status, *remarks]),
             "repeats": len(variant.records) if any(len(each.records) > 1 for each in self.study.variants) else None,
+            "speed_up": figures["speedup_over_fp32"] if "precision" in self.study.differing else None,
             "rate": rate and rate.value,
             "interval": rate and (rate.interval or "too short"),
             "peak_memory_gb": figures["peak_memory_bytes"] and figures["peak_memory_bytes"] / GB,

@@ -10,7 +10,7 @@ from nmt.reporting import plots, tables
 from nmt.reporting.advice import advise
 from nmt.reporting.figures import figures_of
 from nmt.reporting.published import CAVEAT, GPUS
-from nmt.reporting.settings import chosen, flatten, group, spell, varying
+from nmt.reporting.settings import chosen, flatten, group, spell
 from nmt.reporting.studies import Study, studies
 from nmt.reporting.summary import describe_plan, duration
 from nmt.reporting.tables import Tables
@@ -65,10 +65,10 @@ def _sections(of: Tables, plan: PlanConfig) -> list[Section]:
 
 
 def _shared_settings(study: Study) -> str:
-    first, differing = study.variants[0].settings, varying([variant.settings for variant in study.variants])
+    first = study.variants[0].settings
     defaults = up_to_date({"model": {"family": first["model.family"]}})
     usual = flatten(defaults) | {"ranks": 1} | dict.fromkeys(_ALWAYS_SAID)
-    unusual = [key for key in first if key not in (*differing, *_NOT_SAID) and first[key] != usual.get(key)]
+    unusual = [key for key in first if key not in (*study.differing, *_NOT_SAID) and first[key] != usual.get(key)]
     shared = chosen(first, unusual)
     return f"All cells: {spell(shared)}." if shared else ""
 

@@ -44,6 +44,12 @@ def test_a_given_target_rules_if_anything_reached_it(target, said):
     assert said in advice(*(changed(each, validation={"target_bleu": target}) for each in batch_sweep()))
 
 
+def test_sparse_validations_cannot_rule_a_setting_out():
+    often, seldom = trained([10, 20, 30, 40], batch_size=8), trained([30, 40], every=3, batch_size=64)
+    assert "too far apart to rule out batch_size=64" in advice(often, seldom)
+    assert "too far apart" not in advice(*batch_sweep())
+
+
 def test_a_learning_rate_is_chosen_by_what_it_learnt():
     curves = {1e-6: [0, 0, 0], 1e-3: [10, 25, 30], 3e-3: [20, 30, 30]}
     records = [changed(trained(bleus, 100 - 999 * lr), optim={"lr": lr}) for lr, bleus in curves.items()]

@@ -106,6 +106,12 @@ def test_settings_that_follow_the_hidden_size_neither_clutter_names_nor_split_it
     assert "model.heads=4" in render.to_markdown(sections(*records), None)
 
 
+def test_a_setting_that_follows_no_single_other_is_named():
+    records = [changed(record(batch_size=size), optim={"lr": lr}) for size, lr in ((8, 1), (8, 2), (9, 2))]
+    records.append(changed(record(batch_size=9, status="oom", dim=9999, memory_limit_gb=4), optim={"lr": 1}))
+    assert "model.dim=9999 batch_size=9 optim.lr=1: FAILED" in as_text(sections(*records))
+
+
 def test_notes_that_differ_only_in_numbers_give_their_range():
     records = [record(batch_size=size, facts={"warnings": [f"Only {size:,} of 20."]}) for size in (9, 10, 1000)]
     assert sections(*records)[-1].blocks == ["Only 9 to 1,000 of 20."]

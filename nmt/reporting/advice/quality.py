@@ -1,19 +1,22 @@
 """Advice from validation: the setting that gets to a good model soonest, and the one that gets furthest."""
 
 import math
+import statistics
 from collections.abc import Sequence
+from itertools import takewhile
 
 from nmt.document.blocks import Lead
 from nmt.measure.record import Record
 from nmt.measure.statistics import Estimate
 from nmt.reporting.advice.common import Advice
 from nmt.reporting.estimates import differ, pool
-from nmt.reporting.settings import listing
+from nmt.reporting.settings import chosen, listing, spell
 from nmt.reporting.studies import Study
 from nmt.reporting.summary import duration
 from nmt.reporting.variants import Variant
 
 LEAST_BLEU = 1.0  # below this, a model has learnt nothing that BLEU can rank
+MOST_SETTINGS = 6
 TARGET_SHARE = 0.95  # of the best BLEU, whose last points come slowly and by luck
 
 
@@ -35,9 +38,13 @@ def advise(study: Study, candidates: Sequence[Variant]) -> Advice:
     details = [origin]
     if others:
         details.append(f"Next is {study.name(others[0])}, after {duration(times[others[0]].value)}.")
+    if unseen := [study.name(each) for each in others if _last_below(target, each) < times[winner].value]:
+        details.append(f"Validations were too far apart to rule out {listing(unseen)}: lower validation.every_steps.")
     if missed := len(candidates) - len(times):
         details.append(f"{missed} of {len(candidates)} settings did not reach it in every run.")
     details += _doubts(study, winner, times)
+    if also := [spell({key: value}) for key, value in chosen(winner.settings, study.followers).items()]:
+        details.append(f"The winner also has {listing(also, MOST_SETTINGS)}.")
     return Advice([Lead(f"Train with {study.name(winner)}. {reached}"), " ".join(details)], [winner], target)
 
 
@@ -65,6 +72,12 @@ def seconds_to(target: float, run: Record) -> float | None:
     # A record with no curve tells only that the run got there by its end.
     by_its_end = run.training_s if (run.valid_bleu or 0) >= target else None
     return next((point["seconds"] for point in run.curve if point["bleu"] >= target), by_its_end)
+
+
+def _last_below(target: float, variant: Variant) -> float:
+    """The mean time of the validation before the target was seen. It may have been reached at any time since."""
+    before = (takewhile(lambda point: point["bleu"] < target, run.curve) for run in variant.good)
+    return statistics.fmean(max((point["seconds"] for point in points), default=0.0) for points in before)
 
 
 def _over_seeds(values: Sequence[float]) -> Estimate | None:
