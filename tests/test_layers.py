@@ -9,7 +9,7 @@ from nmt.model.families import FAMILIES
 
 PACKAGE = Path(__file__).parents[1] / "nmt"
 LAYERS = [
-    {"__init__", "train", "translate", "score", "report", "compare", "bench"},
+    {"__init__", "train", "translate", "score", "report", "compare", "bench", "export"},
     {"cli"},
     {"runs"},
     {"reporting"},

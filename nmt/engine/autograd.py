@@ -5,13 +5,15 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from nmt.data.batches import Batch, filler
 from nmt.data.corpus import EOS
-from nmt.engine.passes import Complete, Probe, Setup
+from nmt.engine.passes import Complete, Packed, Probe, Setup
 from nmt.measure.device import is_emulated
 
 
@@ -28,32 +30,42 @@ class _WideProducts(TorchDispatchMode):
 
 class AutogradPasses:
     def __init__(self, setup: Setup) -> None:
-        self.weights, self.model, self.shapes = setup.weights, setup.weights.model, setup.shapes
-        self.smoothing, self.loss_scale = setup.label_smoothing, setup.loss_scale
+        self.setup, self.weights, self.model = setup, setup.weights, setup.weights.model
         for name, gradient in self.weights.named(self.weights.gradient).items():
             self.model.get_parameter(name).grad = gradient
 
-    def pack(self, batch: Batch) -> tuple[Batch, list[Tensor]]:
-        sides = ((side.padded(side.lengths.max(initial=0), EOS), side.lengths) for side in (batch.source, batch.target))
-        return batch, [torch.as_tensor(array) for side in sides for array in side]
+    def pack(self, batch: Batch) -> Packed:
+        """The update's sentences, the share's, both sides' lengths, and both sides' ids. A filler row holds one eos."""
+        sentences, sides = len(batch.source.lengths), (batch.source, batch.target)
+        exact = max(sentences, 1), *(int(side.lengths.max(initial=1)) for side in sides)
+        rows, *steps = size = batch.shape[:3] if self.setup.is_replayed else exact
+        lengths = [np.pad(side.lengths, (0, rows - sentences), constant_values=1) for side in sides]
+        ids = [
+            np.pad(side.padded(own, EOS), ((0, rows - sentences), (0, 0)), constant_values=EOS).ravel()
+            for side, own in zip(sides, steps, strict=True)
+        ]
+        buffer = torch.from_numpy(np.concatenate([[batch.sentences, sentences], *lengths, *ids]).astype(np.int64))
+        return Packed(size, buffer.pin_memory() if self.weights.device.type == "cuda" else buffer, batch.seed)
 
-    def compute(self, packed: tuple[Batch, list[Tensor]], complete: Complete) -> None:
-        (batch, tensors), weights, precision = packed, self.weights, self.weights.precision
+    def compute(self, packed: Packed, complete: Complete) -> None:
+        (rows, source_steps, target_steps), weights, precision = packed.size, self.weights, self.weights.precision
+        buffer = packed.buffer.to(weights.device, non_blocking=True)
+        parts = buffer.split([2, rows, rows, rows * source_steps, rows * target_steps])
+        (update_sentences, sentences), source_length, target_length, source, target = parts
+        inputs = source.view(rows, -1), source_length, target.view(rows, -1), target_length
+        if packed.seed is not None:
+            torch.manual_seed(packed.seed)
         weights.gradient.zero_()
-        weights.cost.zero_()
-        if len(batch.source.lengths):
-            torch.manual_seed(batch.seed)
-            inputs = [tensor.to(weights.device, non_blocking=True) for tensor in tensors]
-            with _WideProducts() if is_emulated(precision.compute, weights.device) else nullcontext():
-                with torch.autocast(weights.device.type, precision.compute, precision.compute != precision.master):
-                    costs = self.model.train()(*inputs, label_smoothing=self.smoothing)
-                cost = costs.sum(dtype=torch.float64)
-                (cost * self.loss_scale / batch.sentences).backward()
-            weights.cost.copy_(cost.detach())
+        with _WideProducts() if is_emulated(precision.compute, weights.device) else nullcontext():
+            with torch.autocast(weights.device.type, precision.compute, precision.compute != precision.master):
+                costs = self.model.train()(*inputs, label_smoothing=self.setup.label_smoothing)
+            cost = costs.where(torch.arange(rows, device=weights.device) < sentences, 0).sum(dtype=torch.float64)
+            (cost * self.setup.loss_scale / update_sentences).backward()
+        weights.cost.copy_(cost.detach())
         complete(*weights.groups)
 
     def rehearsals(self) -> list[Batch]:
-        return [filler(shape) for shape in self.shapes]
+        return [filler(shape) for shape in self.setup.shapes]
 
     def probes(self, batch: Batch) -> Iterator[tuple[str, Probe]]:
         """Compute the batch again, and give each module's output, and then its gradient, as they arise."""
@@ -62,10 +74,11 @@ class AutogradPasses:
         def note(phase: str, module: str, tensor: str, values: Tensor) -> None:
             seen.append((phase, Probe(module, tensor, values.detach().abs().amax())))  # NaN and infinity survive
 
-        def watch(name: str, module: nn.Module, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
-            output = output[0] if isinstance(output, tuple) else output
-            note("forward", name, "output", output)
-            output.register_hook(partial(note, "backward", name, "gradient of the output"))
+        def watch(name: str, module: nn.Module, inputs: object, output: object) -> None:
+            first = next((x for x in tree_leaves(output) if isinstance(x, Tensor) and x.is_floating_point()), None)
+            if first is not None and first.requires_grad and first.numel():  # masks may hold infinities
+                note("forward", name, "output", first)
+                first.register_hook(partial(note, "backward", name, "gradient of the output"))
 
         modules = self.model.named_modules()
         hooks = [module.register_forward_hook(partial(watch, name or "loss")) for name, module in modules]

@@ -29,7 +29,7 @@ def learning_rate(config: OptimConfig, step: int, progress: float) -> float:
 
 class Optimizer:
     def __init__(self, ops: Kernels, queue: Queue, weights: Weights, config: OptimConfig) -> None:
-        self.ops, self.queue, self.weights = ops, queue, weights
+        self.ops, self.queue, self.weights, self.config = ops, queue, weights, config
         self.mean, self.variance = torch.zeros_like(weights.master), torch.zeros_like(weights.master)
         self.squares = weights.master.new_zeros(len(weights.groups), NORM_PARTS)
         self.log = weights.cost.new_zeros(LOG_ROWS, LOG_COLUMNS)  # row (update - 1) % LOG_ROWS
@@ -81,7 +81,9 @@ class Optimizer:
     def _buffers(self, group: str) -> AdamGroup:
         weights, span = self.weights, self.weights.groups[group]
         flat = weights.master[span], weights.gradient[span], self.mean[span], self.variance[span]
-        return AdamGroup(*flat, weights.copies.get(group), weights.touched.get(group), weights.owed.get(group))
+        return AdamGroup(
+            *flat, weights.copies.get(group), weights.touched.get(group), weights.owed.get(group), self.config
+        )
 
     def catch_up(self, group: str, ids: Tensor | None = None) -> None:
         """Call before reading these rows of an embedding, or any: `step` may have put off their updates."""

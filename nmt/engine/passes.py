@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -22,6 +22,14 @@ class Probe(NamedTuple):
     values: Tensor
 
 
+class Packed(NamedTuple):
+    """A batch, ready to be copied to the device."""
+
+    size: Any  # all that the work depends on, but for the buffer's contents
+    buffer: Tensor
+    seed: int | None = None  # for torch's generator, if the passes use it
+
+
 @dataclass(frozen=True)
 class Setup:
     kernels: KernelSet
@@ -31,13 +39,14 @@ class Setup:
     label_smoothing: float
     loss_scale: Tensor
     catch_up: Callable[[str, Tensor], None]  # takes an embedding's group, and the rows that are about to be read
+    is_replayed: bool = False  # a whole pass is one graph, so it may not look at the batch from the host
 
 
 class Passes(Protocol):
-    def pack(self, batch: Batch) -> Any:
+    def pack(self, batch: Batch) -> Packed:
         """The host's part of the work."""
 
-    def compute(self, packed: Any, complete: Complete) -> None:
+    def compute(self, packed: Packed, complete: Complete) -> None:
         """Write the weights' cost and gradient, calling `complete` with the groups that are done."""
 
     def rehearsals(self) -> list[Batch]:
@@ -49,6 +58,8 @@ class Passes(Protocol):
 
 class ExplicitPasses(Passes, Protocol):
     """A family's forward and backward passes, written out over kernels and buffers that stay in place."""
+
+    replays_plain_kernels: ClassVar[bool]  # on those too it can be captured, and then beats autograd
 
     def __init__(self, setup: Setup) -> None: ...
 

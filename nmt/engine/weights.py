@@ -13,6 +13,11 @@ from nmt.engine.queues import Lane, Milestone
 from nmt.measure.device import Precision
 
 
+def trained_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
+    """A tied one is listed once, and a frozen one not at all."""
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+
+
 class Update(NamedTuple):
     """Groups that the optimiser updates together, after those of the `Update` before."""
 
@@ -31,7 +36,7 @@ class Layout:
 
     @classmethod
     def one_group(cls, model: nn.Module) -> "Layout":
-        return cls({"all": {name: [name] for name, _ in model.named_parameters()}}, (Update(Lane.MAIN, ("all",)),))
+        return cls({"all": {name: [name] for name in trained_parameters(model)}}, (Update(Lane.MAIN, ("all",)),))
 
     def require_covers(self, parameters: Iterable[str]) -> None:
         """A parameter that is left out would never train."""
@@ -58,7 +63,7 @@ class Weights:
 
     def __init__(self, model: Any, layout: Layout, device: torch.device, precision: Precision, multiple: int) -> None:
         self.model, self.layout, self.device, self.precision = model, layout, device, precision
-        self._parameters = dict(model.named_parameters())  # a tied output weight is not listed
+        self._parameters = trained_parameters(model)
         layout.require_covers(self._parameters.keys())
         self._places: dict[str, tuple[int, list[int]]] = {}  # offset and padded shape
         self.groups: dict[str, slice] = {}
@@ -67,7 +72,8 @@ class Weights:
             start = size
             for name in (name for names in blocks.values() for name in names):
                 shape = list(self._parameters[name].shape)
-                for axis in (-1,) if self._is_vector(name) or name in layout.single_rows else (-1, -2):
+                axes = (-1,) if self._is_vector(name) or name in layout.single_rows else (-1, -2)
+                for axis in axes[: len(shape)]:
                     shape[axis] += -shape[axis] % multiple
                 self._places[name] = size, shape
                 size += math.prod(shape)
@@ -83,8 +89,8 @@ class Weights:
         self.load(self.master, self._parameters)
         for name, view in self.named(self.master).items():
             self._parameters[name].data = view
-        for buffer in model.buffers():
-            buffer.data = buffer.to(device, precision.master if buffer.is_floating_point() else buffer.dtype)
+        for rest in (*model.buffers(), *(frozen for frozen in model.parameters() if not frozen.requires_grad)):
+            rest.data = rest.data.to(device, precision.master if rest.is_floating_point() else rest.dtype)
 
     def _is_vector(self, name: str) -> bool:
         return name.endswith("bias") or self._parameters[name].dim() == 1

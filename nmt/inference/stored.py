@@ -1,16 +1,22 @@
 """Finding and reading the model that a user names: one of our checkpoints, or another toolkit's files."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from nmt.data.tokenizers import from_state
 from nmt.errors import UserError
 from nmt.inference.checkpoint import best_or_last, read_checkpoint
-from nmt.model.families import FAMILIES, model_config
+from nmt.model.families import FAMILIES, model_config, with_names_given_again
 from nmt.model.family import Importer, StoredModel
 from nmt.stored_config import up_to_date
 
 
-def read_model(path: Path) -> StoredModel:
+def read_model(path: Path, named: Mapping[str, Any] | None = None, building: bool = True) -> StoredModel:
+    """`named` holds the `model.*` settings that the user gave, for those that a file is not trusted with.
+
+    They are needed only by a caller that will be `building` the model.
+    """
     if importer := _importer_of(path):
         return importer.read(path)
     saved = read_checkpoint(_checkpoint_file(path))
@@ -19,7 +25,9 @@ def read_model(path: Path) -> StoredModel:
     except (AttributeError, TypeError) as error:
         raise UserError(f"The settings in {path} are damaged: {error}") from error
     tokenizers = from_state(saved.source_tokenizer), from_state(saved.target_tokenizer)
-    return StoredModel(model_config(config["model"]), saved.weights, *tokenizers, config["data"]["max_length"])
+    model = model_config(with_names_given_again(config["model"], named or {}, path) if building else config["model"])
+    model.validate()
+    return StoredModel(model, saved.weights, *tokenizers, config["data"]["max_length"])
 
 
 def model_files(path: Path) -> list[Path]:

@@ -18,7 +18,7 @@ from nmt.errors import UserError
 from nmt.inference.config import MAX_BEAM_SIZE, InferenceConfig
 from nmt.inference.search import Ids, beam_search, negative_log_likelihoods
 from nmt.inference.stored import read_model
-from nmt.measure.device import PRECISIONS, select_device
+from nmt.measure.device import PRECISIONS, UnusableGpu, select_device
 from nmt.model.interface import Model
 
 # Attention's cost grows with the square of a sentence's length. All limits count tokens with eos.
@@ -41,12 +41,17 @@ class Translator:
         return min(max(WHOLE_TOKENS, self.trained_length), MAX_TOKENS)
 
     @classmethod
-    def load(cls, checkpoint: str | Path, device: str | None = None, precision: str = "fp32") -> Self:
-        """Open a run's folder (its best checkpoint, else its last), a .pt file, or another toolkit's model."""
+    def load(
+        cls, checkpoint: str | Path, device: str | None = None, precision: str = "fp32", target: str | None = None
+    ) -> Self:
+        """Open a run's folder (its best checkpoint, else its last), a .pt file, or another toolkit's model.
+
+        For a module of your own, `target` names its class again, as `model._target_` did.
+        """
         InferenceConfig(str(checkpoint), device, precision).validate()
-        chosen_device = select_device(device)
+        chosen_device = _device(device)
         path = Path(checkpoint).expanduser()
-        saved = read_model(path)
+        saved = read_model(path, {"_target_": target})
         try:
             model = saved.config.build(saved.source_tokenizer.vocab_size, saved.target_tokenizer.vocab_size)
             model.to(PRECISIONS[precision].compute).load_state_dict(saved.weights)
@@ -54,7 +59,7 @@ class Translator:
             raise UserError(f"The weights and settings in {path} do not make a model: {error}") from error
         with _explaining_out_of_memory():
             model.to(chosen_device).eval().requires_grad_(False)
-            if chosen_device.type == "cuda":
+            if chosen_device.type == "cuda" and model.can_search:
                 beam_search(model, [[EOS]], 2)  # CUDA loads its libraries and kernels on their first use
         return cls(model, saved.source_tokenizer, saved.target_tokenizer, saved.trained_length)
 
@@ -95,6 +100,17 @@ class Translator:
             run = self.max_tokens if len(tokens) < self.max_tokens else RUN_TOKENS - 1
             parts += [[*language, *tokens[start : start + run], EOS] for start in range(0, len(tokens), run)]
         return parts
+
+
+def _device(name: str | None) -> torch.device:
+    """Translations are the same on a CPU, so a GPU that was not asked for and cannot be used gets only a note."""
+    try:
+        return select_device(name)
+    except UnusableGpu as problem:
+        if name is not None:
+            raise
+        logging.getLogger("nmt").warning("Note: this runs on the CPU. %s", problem)
+        return torch.device("cpu")
 
 
 def _tidied(lines: Iterable[str]) -> list[str]:

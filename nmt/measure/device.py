@@ -7,6 +7,11 @@ from functools import cache
 import torch
 
 from nmt.errors import CannotRunHere, UserError
+from nmt.measure.unusable_gpu import why_no_kernels, why_unseen
+
+
+class UnusableGpu(UserError):
+    """There is an NVIDIA card, but this torch cannot use it. Measuring the CPU instead would mislead."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +37,20 @@ PRECISIONS = {
 
 def select_device(name: str | None) -> torch.device:
     """Make the named device current. Unset means CUDA if present; under torchrun, this rank's card."""
-    if name == "cpu" or (name is None and not torch.cuda.is_available()):
+    if name == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
+        if problem := why_unseen():
+            raise UnusableGpu(f"{problem} Or use device=cpu.")
+        if name is None:
+            return torch.device("cpu")
         cause = "PyTorch finds no CUDA GPU" if torch.version.cuda else "this PyTorch is built without CUDA"
         raise UserError(f"device={name} was asked for, but {cause}. Use device=cpu.")
     index = int((name or "").partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise UserError(f"There is no cuda:{index}: this machine has {torch.cuda.device_count()} GPU(s).")
+    if problem := why_no_kernels(index):
+        raise UnusableGpu(f"{problem} Or use device=cpu.")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
 
@@ -48,14 +59,15 @@ def select_precision(name: str, device: torch.device) -> Precision:
     """Set torch's process-wide switches so that the name is true: TF32 is on for tf32 alone, and sums are wide."""
     if name == "auto":
         name = "fp16" if device.type == "cuda" else "fp32"
-    if name == "tf32" and device.type == "cpu":
-        raise CannotRunHere("precision=tf32 needs an NVIDIA GPU. Use fp32 on a CPU.")
+    if name == "tf32" and (device.type == "cpu" or torch.version.hip):
+        raise CannotRunHere("precision=tf32 needs an NVIDIA GPU. Use fp32.")
     if name in ("tf32", "bf16") and device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
         raise CannotRunHere(f"precision={name} needs a GPU of compute capability 8.0 or later.")
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = name == "tf32"
     # Otherwise cuBLAS may add up the parts of a long product in half precision.
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # fused multiply-add, which Triton 3.10 turns off
     return PRECISIONS[name]
 
 

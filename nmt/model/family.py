@@ -1,9 +1,12 @@
 """A model family, as the rest of the project sees it: through its `model.*` settings. Imports nothing slow."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+from nmt.errors import UserError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -13,6 +16,16 @@ if TYPE_CHECKING:
     from nmt.model.interface import Model
 
 
+class Totals(NamedTuple):
+    """What a run trained on. Tokens are real ones, without padding."""
+
+    source_vocab_size: int
+    target_vocab_size: int
+    sentences: float
+    source_tokens: float
+    target_tokens: float
+
+
 @dataclass
 class ModelConfig(ABC):
     """Each family extends this with its own settings. Methods import what needs torch when they are called."""
@@ -20,6 +33,12 @@ class ModelConfig(ABC):
     family: str
 
     changeable_on_resume: ClassVar[tuple[str, ...]] = ("dropout", "init")  # the others would give another model
+    named_again: ClassVar[tuple[str, ...]] = ()  # never taken from a stored file, but only from the user
+
+    @classmethod
+    def arranged(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The `model.*` keys as they were typed, turned into this class's fields."""
+        return dict(settings)
 
     @abstractmethod
     def validate(self) -> None:
@@ -34,12 +53,18 @@ class ModelConfig(ABC):
         """The plain model, with undefined weights."""
 
     @abstractmethod
-    def training_flops(self, target_vocab_size: int, source_tokens: float, target_tokens: float) -> float:
+    def training_flops(self, totals: Totals) -> float:
         """Six operations for each matrix weight that a real token meets: two forward and four backward."""
 
     @abstractmethod
     def looked_up_parameters(self, source_vocab_size: int, target_vocab_size: int) -> int:
         """Those of embeddings that no product reads."""
+
+    def parameter_count(self, source_vocab_size: int, target_vocab_size: int) -> int:
+        import torch
+
+        with torch.device("meta"):
+            return sum(parameter.numel() for parameter in self.build(source_vocab_size, target_vocab_size).parameters())
 
     @property
     def shares_vocabulary(self) -> bool:
@@ -49,6 +74,10 @@ class ModelConfig(ABC):
     def explicit_passes(self) -> "type[ExplicitPasses] | None":
         """Without them, the family trains under autograd only."""
         return None
+
+    def export(self, model: "StoredModel") -> dict[str, bytes]:
+        """The files of this model in another toolkit's format, by name."""
+        raise UserError(f"A model of the {self.family} family cannot be exported. Only model.family=transformer can.")
 
     @staticmethod
     def importer() -> "Importer | None":

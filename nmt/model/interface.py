@@ -20,6 +20,7 @@ class Model(nn.Module, ABC):
 
     config: Any
     target_vocab_size: int
+    can_search = True  # whether `start` and `step` work
 
     @abstractmethod
     def initialize(self, seed: int) -> Self:
@@ -30,8 +31,8 @@ class Model(nn.Module, ABC):
         """[B, T, V], each given the true words before it."""
 
     @abstractmethod
-    def alignment(self, source: Tensor, source_length: Tensor, target: Tensor) -> Tensor:
-        """[B, T, S]: where in the source each target word looks."""
+    def alignment(self, source: Tensor, source_length: Tensor, target: Tensor) -> Tensor | None:
+        """[B, T, S]: where in the source each target word looks, if the model can tell."""
 
     @abstractmethod
     def start(self, source: Tensor, source_length: Tensor) -> State: ...

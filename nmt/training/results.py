@@ -18,6 +18,7 @@ from nmt.measure.peaks import peaks
 from nmt.measure.record import GB, Failure, Record, Status
 from nmt.measure.throughput import FEWEST_POOLS, Throughput
 from nmt.measure.watch import MATTERS
+from nmt.model.family import Totals
 from nmt.training.loop import Loop
 from nmt.training.ranks import Team
 from nmt.training.validation import Evaluation
@@ -101,7 +102,7 @@ def describe_speed(record: Record, loop: Loop) -> None:
     if not total.sentences:
         return
     sizes = loop.corpus.source.tokenizer.vocab_size, loop.corpus.target.tokenizer.vocab_size
-    flops = config.model.training_flops(sizes[1], total.source_tokens, total.target_tokens)
+    flops = config.model.training_flops(Totals(*sizes, total.sentences, total.source_tokens, total.target_tokens))
     record.model_tflops, record.flops_per_update = flops / total.seconds / 1e12, flops / total.updates
     looked_up, precision = config.model.looked_up_parameters(*sizes), loop.updater.weights.precision
     record.bytes_per_update = record.ranks * least_bytes(record.parameters or 0, looked_up, precision)

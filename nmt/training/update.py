@@ -1,19 +1,20 @@
 """One update: passes over this rank's shares of a batch, the exchange of gradients, and the optimiser's step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from nmt.data.batches import Batch, Shape, filler
 from nmt.engine.autograd import AutogradPasses
-from nmt.engine.backends import Backend
+from nmt.engine.backends import GRAPHED, REFERENCE, Backend
 from nmt.engine.config import OptimConfig
 from nmt.engine.optimizer import Optimizer
-from nmt.engine.passes import Passes, Setup
+from nmt.engine.passes import Packed, Passes, Setup
 from nmt.engine.queues import GraphQueue, Queue
+from nmt.engine.replay import NotReplayable, ReplayedPasses
 from nmt.engine.weights import Layout, Weights
 from nmt.measure.device import Precision
 from nmt.measure.timer import mark, synchronize
@@ -30,13 +31,17 @@ class Updater:
     ) -> None:  # fmt: skip
         self.backend, self.device, self.shapes, self.team = backend, device, shapes, team or Team()
         self.queue = GraphQueue() if backend.graphs else Queue()
+        replays = backend.name == GRAPHED.name
         explicit = model.config.explicit_passes() if backend.explicit else None
+        if replays and explicit and not explicit.replays_plain_kernels:
+            explicit = None
         layout = explicit.layout(model.config) if explicit else Layout.one_group(model)
         self.weights = weights = Weights(model, layout, device, precision, backend.ops.WIDTH_MULTIPLE)
         self.optimizer = Optimizer(backend.ops, self.queue, weights, config)
         loss = config.label_smoothing, self.optimizer.loss_scale
-        setup = Setup(backend.kernels, self.queue, weights, shapes, *loss, self.optimizer.catch_up)
-        self.passes: Passes = explicit(setup) if explicit else AutogradPasses(setup)
+        self.setup = Setup(backend.kernels, self.queue, weights, shapes, *loss, self.optimizer.catch_up)
+        make_passes: Callable[[Setup], Passes] = explicit or AutogradPasses
+        self.passes = ReplayedPasses(self.setup, make_passes) if replays else make_passes(self.setup)
         self.sums = {group: [weights.gradient[span]] for group, span in weights.groups.items()}
         self.sums[layout.updates[-1].groups[0]].append(weights.cost)  # it is known before any gradient is
         self.held: dict[str, list[Tensor]] = {
@@ -53,15 +58,23 @@ class Updater:
     def warm_up(self, cpu_seconds: float = 0) -> None:
         """Meet the largest shape, compile every kernel and capture every graph. Weights and state stay as they are."""
         largest = max(self.shapes, key=lambda shape: (shape.target_tokens, shape.source_tokens))
-        start = mark(self.device)
-        self._rehearse([filler(largest)])
+        model = self.weights.model
+        buffers, start = [buffer.clone() for buffer in model.buffers()], mark(self.device)
+        try:
+            self._rehearse([filler(largest)])
+        except NotReplayable as cause:
+            note = f"It ran on the slower backend=reference, because no CUDA graph can replay the model: {cause}."
+            self.backend, self.passes = replace(REFERENCE, note=note), AutogradPasses(self.setup)
         rehearsals = self.passes.rehearsals()
         seconds_for_all = mark(self.device).seconds_since(start) * len(rehearsals) / 2
-        self.queue.start_capturing()
+        if self.backend.graphs:
+            self.queue.start_capturing()
         # A CPU's matrix library compiles for each new shape too, which shows only in quick models.
         if self.backend.graphs or (self.device.type == "cpu" and seconds_for_all < cpu_seconds):
             self._rehearse(rehearsals)
         self.finish()
+        for buffer, before in zip(model.buffers(), buffers, strict=True):  # such as a user's running statistics
+            buffer.copy_(before)
         synchronize(self.device)
 
     def _rehearse(self, batches: Sequence[Batch]) -> None:
@@ -69,7 +82,7 @@ class Updater:
             self.passes.compute(self.passes.pack(batch), self._measure)
         self.optimizer.rehearse()
 
-    def update(self, shares: Sequence[Any], lr: float) -> None:
+    def update(self, shares: Sequence[Packed], lr: float) -> None:
         """Queue an update over packed shares. On the fused path, nothing here waits for the GPU."""
         for share in shares[:-1]:
             self.passes.compute(share, self._hold)

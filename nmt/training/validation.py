@@ -79,6 +79,8 @@ def _log_attention(
     targets = _encoded(corpus.target.tokenizer, translations, MAX_PICTURED_TOKENS)
     with evaluating(model):
         alignments = model.alignment(*padded(model, sources), padded(model, targets)[0])
+    if alignments is None:
+        return
     for index, (source, target) in enumerate(zip(sources, targets, strict=True)):
         alignment = alignments[index, : len(target), : len(source)].float().cpu().numpy()
         picture = attention_picture(

@@ -218,7 +218,7 @@ def test_graph_replay_equals_plain_updates_over_many_shapes(config, rows, precis
     batches = [random_batch(random, full(rows, *random.integers(1, 21, 2).tolist()), words) for _ in range(60)]
     for each in (fused, plain):
         for batch in batches:  # back to back, so that a missing dependency between lanes would show
-            each.update([each.passes.pack(batch)], 1e-3)
+            each.update([each.passes.pack(batch)], 2**-10)  # exact in fp32, which is all that torch's Adam takes
     assert len(fused.queue.graphs) == graphs
     moved, expected = ({name: w - before[name] for name, w in weights_of(each).items()} for each in (fused, plain))
     assert_close(moved, expected, tolerance)

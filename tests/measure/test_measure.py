@@ -6,6 +6,7 @@ from nmt.measure import statistics
 from nmt.measure.memory import out_of_memory
 from nmt.measure.record import Record
 from nmt.measure.throughput import MOST_WINDOWS, Throughput, Work
+from nmt.model.family import Totals
 from nmt.model.nematus.config import NematusConfig
 from nmt.training.results import describe_rates
 
@@ -76,7 +77,7 @@ def test_flops_match_torchs_own_count_but_for_attention():
     config, ids, lengths = NematusConfig(dim_word=64, dim=128), torch.ones(1, 25, dtype=torch.long), torch.tensor([25])
     with FlopCounterMode(display=False) as counter:
         Nematus(config, 50, 3000).initialize(0)(ids, lengths, ids, lengths).backward()
-    assert config.training_flops(3000, 25, 25) == pytest.approx(counter.get_total_flops(), rel=0.03)
+    assert config.training_flops(Totals(50, 3000, 1, 25, 25)) == pytest.approx(counter.get_total_flops(), rel=0.03)
 
 
 def test_a_real_cpu_allocation_failure_is_recognised():

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nmt.engine.config import OptimConfig
+
 NORM_PARTS = 1024  # a squared norm is left as so many partial sums
 
 GROWTH_INTERVAL = 2000  # clean updates after which the loss scale doubles
@@ -45,6 +47,7 @@ class AdamGroup(NamedTuple):
     copy: Tensor | None  # of the weights, in half precision
     touched: Tensor | None  # for an embedding: outside these rows, the gradient is zero
     owed: Tensor | None  # for an embedding: how many of the latest updates each row has yet to get
+    config: OptimConfig
 
 
 class Control(IntEnum):

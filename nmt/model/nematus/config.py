@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from nmt.checks import require_choice, require_positive, require_range
-from nmt.model.family import Importer, ModelConfig
+from nmt.model.family import Importer, ModelConfig, Totals
 
 if TYPE_CHECKING:
     from nmt.model.nematus.model import Nematus
@@ -31,13 +31,13 @@ class NematusConfig(ModelConfig):
     def describe(self) -> str:
         return f"dim_word {self.dim_word}, dim {self.dim}"
 
-    def training_flops(self, target_vocab_size: int, source_tokens: float, target_tokens: float) -> float:
+    def training_flops(self, totals: Totals) -> float:
         word, dim = self.dim_word, self.dim
         first_cell, second_cell = 3 * dim * (word + dim), 3 * dim * (2 * dim + dim)
         keys, query, readout = 4 * dim * dim, 2 * dim * dim, (3 * dim + word) * word
         source = 2 * first_cell + keys
-        target = first_cell + query + second_cell + readout + word * target_vocab_size
-        return 6 * (source * source_tokens + target * target_tokens)
+        target = first_cell + query + second_cell + readout + word * totals.target_vocab_size
+        return 6 * (source * totals.source_tokens + target * totals.target_tokens)
 
     def looked_up_parameters(self, source_vocab_size: int, target_vocab_size: int) -> int:
         return self.dim_word * (source_vocab_size + (0 if self.tie_embeddings else target_vocab_size))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from nmt.checks import require_choice, require_positive, require_range
 from nmt.errors import UserError
-from nmt.model.family import Importer, ModelConfig
+from nmt.model.family import Importer, ModelConfig, StoredModel, Totals
 
 if TYPE_CHECKING:
     from nmt.model.transformer.model import Transformer
@@ -80,12 +80,12 @@ class TransformerConfig(ModelConfig):
         layers = f"{self.encoder_layers} + {self.decoder_layers} layers"
         return f"Transformer, dim {self.dim}, feed-forward {self.hidden}, {self.heads} heads, {layers}"
 
-    def training_flops(self, target_vocab_size: int, source_tokens: float, target_tokens: float) -> float:
+    def training_flops(self, totals: Totals) -> float:
         square = self.dim * self.dim
         layer = 4 * square + 2 * self.dim * self.hidden
         source = self.encoder_layers * layer + self.decoder_layers * 2 * square  # with the decoder's keys and values
-        target = self.decoder_layers * (layer + 2 * square) + self.dim * target_vocab_size
-        return 6 * (source * source_tokens + target * target_tokens)
+        target = self.decoder_layers * (layer + 2 * square) + self.dim * totals.target_vocab_size
+        return 6 * (source * totals.source_tokens + target * totals.target_tokens)
 
     def looked_up_parameters(self, source_vocab_size: int, target_vocab_size: int) -> int:
         source = 0 if self.share_embeddings else source_vocab_size
@@ -100,6 +100,11 @@ class TransformerConfig(ModelConfig):
         from nmt.model.transformer.passes.schedule import TransformerPasses
 
         return TransformerPasses
+
+    def export(self, model: StoredModel) -> dict[str, bytes]:
+        from nmt.model.transformer import exporter
+
+        return exporter.files(self, model)
 
     @staticmethod
     def importer() -> Importer:

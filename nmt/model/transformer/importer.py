@@ -15,7 +15,7 @@ from nmt.errors import UserError
 from nmt.model.family import StoredModel
 from nmt.model.transformer.config import TransformerConfig
 from nmt.model.transformer.layers import sinusoids
-from nmt.model.transformer.marian import layer_parameters
+from nmt.model.transformer.marian import SPECIAL_PIECES, START_POSITIONS, layer_parameters
 
 # What transformers assumes where config.json is silent. OPUS-MT's own values differ.
 DEFAULTS: dict[str, Any] = {
@@ -46,7 +46,6 @@ IMPLEMENTED = {
     "quantization_config": None,
     "forced_bos_token_id": None,
 }
-SPECIAL_PIECES = "</s>", "<unk>", "<pad>"
 WEIGHT_FILES = "model.safetensors", "pytorch_model.bin"
 SHARED, SOURCE, TARGET = (f"model.{name}.weight" for name in ("shared", "encoder.embed_tokens", "decoder.embed_tokens"))
 
@@ -167,9 +166,14 @@ def _state_dict(
     for table, rows in ((source, source_rows), (target, target_rows), (output, target_rows)):
         if len(table) != len(rows):
             raise UserError(f"{path} has an embedding of {len(table):,} rows for a vocabulary of {len(rows):,}.")
+    start = target[options["decoder_start_token_id"]].clone()
     for name in [name for name in theirs if name.endswith("embed_positions.weight")]:
-        table = theirs.pop(name).float()
-        if not torch.allclose(table, sinusoids(len(table), config.dim, table.device, table.dtype, True), atol=1e-2):
+        stored = theirs.pop(name)
+        excess = stored.float() - sinusoids(0, len(stored), config, stored.float())
+        if name == START_POSITIONS:  # as in our own exports
+            start += excess[0] / config.embedding_scale
+            excess[0] = 0
+        if excess.abs().max() > 1e-2:  # they may have been stored in half precision
             raise UserError(f"{path} has learnt positions ({name}), which are not implemented here.")
     bias = theirs.pop("final_logits_bias", output.new_zeros(len(output))).flatten()
     if theirs:
@@ -177,7 +181,7 @@ def _state_dict(
     return ours | {
         "encoder.embedding.weight": source[source_rows],
         "decoder.embedding.weight": target[target_rows],
-        "decoder.start": target[options["decoder_start_token_id"]].clone(),
+        "decoder.start": start,
         "decoder.output.weight": output[target_rows],
         "decoder.output.bias": bias[target_rows],
     }

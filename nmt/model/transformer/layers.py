@@ -1,12 +1,13 @@
 """The Transformer's input and its three kinds of block. B sentences, S source and T target positions, D = dim."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nmt.model.layers import Linear, StackedLinear
 from nmt.model.transformer.config import TransformerConfig
@@ -15,13 +16,17 @@ NORM_EPSILON = 1e-5
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu, "swish": F.silu}
 
 
-@lru_cache(maxsize=16)
-def sinusoids(positions: int, dim: int, device: torch.device, dtype: torch.dtype, rounded: bool) -> Tensor:
-    """[positions, D]: sines fill the first half of the width, and cosines the second."""
-    steps = torch.arange(0, dim, 2, dtype=torch.float64)
-    angles = torch.arange(positions, dtype=torch.float64)[:, None] / 10000 ** (steps / dim)
-    table = torch.cat([angles.sin(), angles.cos()], 1)[:, :dim]
-    return (table.float() if rounded else table).to(device, dtype)
+def sinusoids(first: int, end: int, config: TransformerConfig, like: Tensor) -> Tensor:
+    """[end - first, D], of the type of `like`: sines fill the first half of the width, and cosines the second."""
+    steps = torch.arange(0, config.dim, 2, dtype=torch.float64, device=like.device)
+    angles = torch.arange(first, end, dtype=torch.float64, device=like.device)[:, None] / 10000 ** (steps / config.dim)
+    table = torch.cat([angles.sin(), angles.cos()], 1)[:, : config.dim]
+    return (table.float() if config.round_positions else table).to(like.dtype)
+
+
+def short_sentence_kernels() -> AbstractContextManager[None]:
+    """cuDNN's attention compiles for each new shape, and FlashAttention's tiles are several sentences long."""
+    return sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH], set_priority=True)
 
 
 class Embedding(nn.Module):
@@ -35,10 +40,8 @@ class Embedding(nn.Module):
         words = F.embedding(ids, self.weight)
         if start is not None:
             words = torch.cat([start.expand(len(ids), 1, -1), words], 1)
-        end = first_position + words.shape[1]
-        positions = 1 << end.bit_length()  # few sizes, so that they stay in the cache
-        table = sinusoids(positions, self.config.dim, words.device, words.dtype, self.config.round_positions)
-        return self.dropout(words * self.config.embedding_scale + table[first_position:end])
+        positions = sinusoids(first_position, first_position + words.shape[1], self.config, words)
+        return self.dropout(words * self.config.embedding_scale + positions)
 
 
 class Block(nn.Module):

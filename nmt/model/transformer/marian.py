@@ -3,6 +3,8 @@
 from nmt.model.transformer.config import TransformerConfig
 from nmt.model.transformer.passes.layout import BLOCKS, depth
 
+SPECIAL_PIECES = "</s>", "<unk>", "<pad>"
+START_POSITIONS = "model.decoder.embed_positions.weight"
 # Ours, and the modules that are stacked to form it.
 MODULES = {
     "attention.input": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),

@@ -8,7 +8,15 @@ from torch import Tensor, nn
 from nmt.model.interface import Model, beyond
 from nmt.model.layers import Linear
 from nmt.model.transformer.config import TransformerConfig
-from nmt.model.transformer.layers import NORM_EPSILON, CrossAttention, Embedding, FeedForward, Memory, SelfAttention
+from nmt.model.transformer.layers import (
+    NORM_EPSILON,
+    CrossAttention,
+    Embedding,
+    FeedForward,
+    Memory,
+    SelfAttention,
+    short_sentence_kernels,
+)
 
 
 class EncoderLayer(nn.Module):
@@ -43,8 +51,9 @@ class Encoder(nn.Module):
 
     def forward(self, source: Tensor, visible: Tensor) -> Tensor:
         x = self.embedding(source)
-        for layer in self.layers:
-            x = layer(x, visible)
+        with short_sentence_kernels():
+            for layer in self.layers:
+                x = layer(x, visible)
         return self.norm(x)
 
 
@@ -65,8 +74,9 @@ class Decoder(nn.Module):
 
     def forward(self, x: Tensor, memories: list[Memory], caches: Tensor | None = None) -> Tensor:
         """From embedded words to logits. `caches` is [L, B, T, 2D], and then `x` holds only the last position."""
-        for index, (layer, memory) in enumerate(zip(self.layers, memories, strict=True)):
-            x = layer(x, memory, None if caches is None else caches[index])
+        with short_sentence_kernels():
+            for index, (layer, memory) in enumerate(zip(self.layers, memories, strict=True)):
+                x = layer(x, memory, None if caches is None else caches[index])
         return self.output(self.norm(x))
 
 

@@ -133,5 +133,5 @@ def test_each_file_is_named_when_cut_short_or_missing(variant, index):
 
 
 def test_a_folder_holding_an_original_model_points_to_the_file():
-    with pytest.raises(UserError, match=r"\.npz file"):
+    with pytest.raises(UserError, match="a model's file"):
         scores(ORACLE)

@@ -9,6 +9,7 @@ from updates import lively_model
 
 from nmt.errors import UserError
 from nmt.inference.search import padded
+from nmt.model.family import Totals
 from nmt.model.interface import beyond
 from nmt.model.transformer.config import TransformerConfig
 from nmt.model.transformer.layers import ACTIVATIONS
@@ -102,7 +103,7 @@ def test_flops_match_torchs_own_count_of_the_products():
     with FlopCounterMode(display=False) as counter:
         model(*padded(model, [[1] * 9]), *padded(model, [[1] * 5])).backward()
     products = sum(counter.get_flop_counts()["Global"][op] for op in (torch.ops.aten.mm, torch.ops.aten.addmm))
-    assert config.training_flops(300, 9, 5) == products
+    assert config.training_flops(Totals(17, 300, 1, 9, 5)) == products
 
 
 @pytest.mark.parametrize(("dim", "heads"), [(512, 8), (96, 2), (320, 5), (1000, 20), (7, 1), (2048, 32)])

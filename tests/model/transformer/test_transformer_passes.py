@@ -97,14 +97,14 @@ def test_tiles_cover_every_token_once_and_rehearsals_every_size(seed):
     rehearsed = [packer.pack(batch) for batch in packer.rehearsals()]
     batch = random_batch(random, full(rows, *random.integers(1, longest + 1, 2).tolist()), (9, 9))
     packed = packer.pack(batch)
-    assert packed.source in {each.source for each in rehearsed} and packed.target in {each.target for each in rehearsed}
+    assert all(size in {each.size[side] for each in rehearsed} for side, size in enumerate(packed.size))
     with packer.inbox.holding(packed.buffer):
         held = []
-        for side, size in zip(packer.inbox.on_device[-2:], packed[:2], strict=True):
+        for side, size in zip(packer.inbox.on_device[-2:], packed.size, strict=True):
             starts = side.sentences.tile_starts[: side.sentences.tiles[0] + 1].tolist()
             assert starts[0] == 0 and starts[-1] == size.tokens and set(np.diff(starts)) <= set(range(17))
             held.append([set(tile.tolist()) for tile in side.sentences.of_token[: size.tokens].tensor_split(starts)])
-    if packed.source.short:
+    if packed.size[0].short:
         assert [tile - {-1} for tile in held[0]] == [tile - {-1} for tile in held[1]]
         assert sum(len(tile - {-1}) for tile in held[0]) == rows
 

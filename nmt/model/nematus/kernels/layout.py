@@ -12,6 +12,11 @@ class Sentences(NamedTuple):
 
     starts: Tensor  # [B]
     lengths: Tensor  # [B]
+    longest: int | None = None  # if given, there are B times so many tokens, and no length is read on the host
+
+    @property
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        return self.starts, self.lengths
 
 
 class EncoderTape(NamedTuple):

@@ -47,8 +47,9 @@ class DecoderPasses:
         space.linear(words, "previous", self.from_words[:slots], "previous_bias")
 
     def extent(self, rows: int, steps: int, part: range | None = None) -> Extent:
+        starts, lengths, longest = self.space.sentences(rows)
         own = slice(None) if part is None else slice(part.start, part.stop)
-        return Extent(Sentences(*(column[own] for column in self.space.sentences(rows))), rows, steps)
+        return Extent(Sentences(starts[own], lengths[own], longest), rows, steps)
 
     def _step(self, now: slice) -> AttentionStep:
         labels = self.space.batch.slot_labels[now]

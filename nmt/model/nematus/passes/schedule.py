@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-
-from torch import Tensor
+from typing import ClassVar
 
 from nmt.data.batches import Batch, Shape, filler
-from nmt.engine.passes import Complete, Probe, Setup
+from nmt.engine.passes import Complete, Packed, Probe, Setup
 from nmt.engine.queues import Lane, Milestone
 from nmt.engine.weights import Layout
 from nmt.model.nematus.config import NematusConfig
@@ -19,6 +18,8 @@ from nmt.model.nematus.passes.workspace import NematusWorkspace
 
 
 class NematusPasses:
+    replays_plain_kernels: ClassVar[bool] = True
+
     @staticmethod
     def layout(config: NematusConfig) -> Layout:
         return layout(config)
@@ -31,15 +32,16 @@ class NematusPasses:
         self.decoder = DecoderPasses(self.space, self.memory)
         self.output = OutputPasses(self.space, self.decoder)
 
-    def pack(self, batch: Batch) -> tuple[Shape, Tensor]:
-        return batch.shape, self.space.pack(batch)
+    def pack(self, batch: Batch) -> Packed:
+        return Packed(batch.shape, self.space.pack(batch))
 
     def rehearsals(self) -> list[Batch]:
         return [filler(shape) for shape in self.space.setup.shapes]
 
-    def compute(self, packed: tuple[Shape, Tensor], complete: Complete) -> None:
-        with self.space.inbox.holding(packed[1]):
-            self._queue_stages(packed[0], complete)
+    def compute(self, packed: Packed, complete: Complete) -> None:
+        self.space.longest = packed.size.source_steps if self.space.setup.is_replayed else None
+        with self.space.inbox.holding(packed.buffer):
+            self._queue_stages(packed.size, complete)
 
     def _queue_stages(self, shape: Shape, complete: Complete) -> None:
         rows, source_steps, steps, tokens, target_tokens = shape

@@ -42,6 +42,7 @@ class NematusWorkspace(Workspace):
         sizes = 1, 1, self.rows, self.rows, self.source_tokens, *[self.target_tokens] * 2, *[self.slots] * 2
         self.inbox = Inbox(PackedBatch, sizes, setup)
         self.batch = self.inbox.on_device
+        self.longest: int | None = None  # of `Sentences`, for the pass under way
 
     def pack(self, batch: Batch) -> Tensor:
         """The batch as the device will hold it. Rows beyond its sentences are empty."""
@@ -59,7 +60,7 @@ class NematusWorkspace(Workspace):
         return packed
 
     def sentences(self, rows: int) -> Sentences:
-        return Sentences(self.batch.starts[:rows], self.batch.lengths[:rows])
+        return Sentences(self.batch.starts[:rows], self.batch.lengths[:rows], self.longest)
 
     def dropout_(self, x: Tensor, site: str) -> None:
         """Forward on a value, or backward on its gradient."""

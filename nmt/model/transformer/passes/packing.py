@@ -5,11 +5,10 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from nmt.data.batches import Batch, Shape, Words
 from nmt.data.corpus import EOS
-from nmt.engine.passes import Setup
+from nmt.engine.passes import Packed, Setup
 from nmt.engine.workspace import NO_WORD, Inbox, round_up
 from nmt.model.transformer.kernels.layout import Sentences
 
@@ -43,12 +42,6 @@ class PackedBatch(NamedTuple):
     def from_parts(cls, seed: Any, update_sentences: Any, labels: Any, *parts: Any) -> "PackedBatch":
         sides = (Side(words, positions, Sentences(*rest)) for words, positions, *rest in (parts[:6], parts[6:]))
         return cls(seed, update_sentences, labels, *sides)
-
-
-class Packed(NamedTuple):
-    source: Size
-    target: Size
-    buffer: Tensor
 
 
 def token_counts(shape_tokens: list[int]) -> list[int]:
@@ -95,7 +88,7 @@ class Packer:
             rest = np.minimum(each[firsts[-1]] + self.tile * np.arange(1, runs + 1), count)
             side.sentences.tile_starts[: len(firsts) + runs] = np.concatenate([each[firsts], rest])  # type: ignore
             side.sentences.tiles[0] = len(firsts) + runs - 1
-        return Packed(Size(counts[0], short), Size(counts[1], short), buffer)
+        return Packed((Size(counts[0], short), Size(counts[1], short)), buffer)
 
     def _first_sentences(self, source_starts: np.ndarray, target_starts: np.ndarray) -> list[int]:
         """Each tile's first sentence, and last the number of sentences. A tile takes as many as fit on both sides."""

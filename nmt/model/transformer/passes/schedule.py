@@ -1,22 +1,25 @@
 """The order of the stages, and which of them run beside the layers."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import torch
 
 from nmt.data.batches import Batch
-from nmt.engine.passes import Complete, Probe, Setup
+from nmt.engine.passes import Complete, Packed, Probe, Setup
 from nmt.engine.queues import Lane, Milestone
 from nmt.engine.weights import Layout
 from nmt.model.transformer.config import TransformerConfig
 from nmt.model.transformer.passes.blocks import CrossAttentionPasses, FeedForwardPasses, SelfAttentionPasses
 from nmt.model.transformer.passes.layout import layout
-from nmt.model.transformer.passes.packing import Packed, Size
+from nmt.model.transformer.passes.packing import Size
 from nmt.model.transformer.passes.stack import StackPasses
 from nmt.model.transformer.passes.workspace import TransformerWorkspace
 
 
 class TransformerPasses:
+    replays_plain_kernels: ClassVar[bool] = False  # autograd has fused attention, norms and dropout to draw on
+
     @staticmethod
     def layout(config: TransformerConfig) -> Layout:
         return layout(config)
@@ -41,7 +44,8 @@ class TransformerPasses:
 
     def compute(self, packed: Packed, complete: Complete) -> None:
         with self.space.packer.inbox.holding(packed.buffer):
-            self._queue_stages(packed.source, packed.target, complete)
+            source, target = packed.size
+            self._queue_stages(source, target, complete)
 
     def _queue_stages(self, source: Size, target: Size, complete: Complete) -> None:
         queue, weights, shared = self.queue, self.space.weights, self.space.config.share_embeddings

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from nmt.engine.passes import Probe
@@ -39,7 +38,7 @@ class StackPasses:
         """The decoder's position 0 never has a word, so that row holds the fixed first input too."""
         space, dim = self.space, self.config.dim
         table = space.buffer(space.packer.longest, space.width, wide=True)
-        table[:, :dim] = sinusoids(len(table), dim, torch.device("cpu"), table.dtype, self.config.round_positions)
+        table[:, :dim] = sinusoids(0, len(table), self.config, table)
         if self.name == "decoder":
             table[0, :dim] += space.model.decoder.start * self.config.embedding_scale
         return table

@@ -221,7 +221,7 @@ class Attention:
         labels, projected, state, saved, alignment = step
         units, width, positions = state.shape[1], self.keys.shape[1], alignment.shape[1]
         scores = alignment.new_empty(alignment.shape, dtype=accumulator(alignment.dtype))
-        tile, sentences = self._tile("score", extent, width), (*extent.sentences, labels, positions)
+        tile, sentences = self._tile("score", extent, width), (*extent.sentences.bounds, labels, positions)
         score_kernel[_blocks(extent, tile), len(labels)](
             self.keys, projected[:, 3 * units :], self.score_weight, scores, *sentences,
             width, self.stride, projected.stride(0), **tile.options(),
@@ -236,7 +236,7 @@ class Attention:
         labels, projected, state, saved, alignment = step
         carry, d_output, d_alignment, d_input, d_scores, d_projected = gradients
         units, width, positions = state.shape[1], self.keys.shape[1], alignment.shape[1]
-        tile, sentences = self._tile("d_cell", extent, units), (*extent.sentences, labels, positions)
+        tile, sentences = self._tile("d_cell", extent, units), (*extent.sentences.bounds, labels, positions)
         cell_backward_kernel[units // tile.columns, len(labels)](
             self.values, carry, d_output, saved, state, d_input, d_projected, d_alignment, *sentences,
             units, self.stride, projected.stride(0), tile.ahead, dot_precision(state.dtype), **tile.options(),
@@ -258,7 +258,7 @@ class Attention:
         steps, rows, width = queries.shape
         tile = self._tile("d_key", extent, width)
         key_gradient_kernel[width // tile.columns, rows, _blocks(extent, tile)](
-            self.keys, queries, self.score_weight, d_scores, d_keys, d_score_weight, *extent.sentences, None,
+            self.keys, queries, self.score_weight, d_scores, d_keys, d_score_weight, *extent.sentences.bounds, None,
             d_scores.shape[2], steps, self.stride, queries.stride(1),
             tile.positions, tile.columns, tile.unroll, num_warps=tile.warps,
         )  # fmt: skip

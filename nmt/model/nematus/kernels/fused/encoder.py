@@ -14,7 +14,7 @@ def encode(tape: EncoderTape, from_input: Tensor, annotations: Tensor) -> None:
     rows = len(sentences.lengths)
     recurrent, states = StepWeight("forward", weight.mT, rows), weight.new_zeros(2, 2, rows, weight.shape[2])
     for step in range(steps):
-        state, new_state, reading = states[step % 2], states[1 - step % 2], Reading(*sentences, step)
+        state, new_state, reading = states[step % 2], states[1 - step % 2], Reading(*sentences.bounds, step)
         launch_step(state, recurrent, from_input, new_state, saved, reading, annotations, old, dim)
 
 
@@ -24,6 +24,6 @@ def encode_backward(tape: EncoderTape, d_annotations: Tensor, d_input: Tensor, d
     recurrent = StepWeight("backward", weight, rows)
     carry = weight.new_zeros(2, rows, weight.shape[2], dtype=accumulator(weight.dtype))
     for step in reversed(range(steps)):
-        launch_step_backward(carry, saved, old, d_input, d_state, Reading(*sentences, step), d_annotations, dim)
+        launch_step_backward(carry, saved, old, d_input, d_state, Reading(*sentences.bounds, step), d_annotations, dim)
         if step:
-            launch_add_product(d_state, recurrent, carry, Reading(*sentences, step), packed=True)
+            launch_add_product(d_state, recurrent, carry, Reading(*sentences.bounds, step), packed=True)

@@ -56,7 +56,7 @@ def _launch(
     columns, depth = (32, wide) if kind == "dot_tokens" else (wide, 32)
     grid = len(left), triton.cdiv(left.shape[1], 32), triton.cdiv(out.shape[2], columns)
     ragged_kernel[grid](
-        left, right, out, *sentences, steps, left.stride(), right.stride(), out.stride(),
+        left, right, out, *sentences.bounds, steps, left.stride(), right.stride(), out.stride(),
         width, kind, average, add, dot_precision(right.dtype), 32, columns, depth,
     )  # fmt: skip
 
@@ -90,4 +90,6 @@ def clear_tail_kernel(X, STARTS, LENGTHS, last, tokens, WIDTH: tl.constexpr, BLO
 
 def clear_tail_(x: Tensor, sentences: Sentences) -> None:
     tokens, width = x.shape
-    clear_tail_kernel[32, triton.cdiv(width, 1024)](x, *sentences, len(sentences.starts) - 1, tokens, width, 1024)
+    clear_tail_kernel[32, triton.cdiv(width, 1024)](
+        x, *sentences.bounds, len(sentences.starts) - 1, tokens, width, 1024
+    )

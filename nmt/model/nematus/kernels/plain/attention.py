@@ -19,7 +19,7 @@ def batch_parts(rows: int, dtype: torch.dtype) -> list[range]:
 class Attention:
     """Over the buffers of values [N, 3H] and keys [N, C]: `begin`, each step, each step backward, `key_gradients`.
 
-    Unlike its Triton twin, it keeps padded copies from `begin` on, so its calls cannot be replayed from a graph.
+    Unlike its Triton twin, it keeps padded copies from `begin` on, so only a graph of the whole pass can replay it.
     """
 
     def __init__(self, values: Tensor, keys: Tensor, score_weight: Tensor) -> None:
@@ -29,10 +29,11 @@ class Attention:
     def begin(self, extent: Extent) -> None:
         self.padded, rows = Padded(extent.sentences), extent.batch_rows
         self.values, self.keys = (self.padded.unpack(x).to(self.wide) for x in self.packed)  # [B, S, W]
-        self.factored = bool(self.keys.mul_(2).abs().amax() <= LARGEST_EXPONENT)
+        self.keys *= 2
+        self.factored = not extent.sentences.longest and bool(self.keys.abs().amax() <= LARGEST_EXPONENT)
         if self.factored:
             self.keys.exp_()
-        self.offset = self.keys.new_tensor(-0.5)
+        self.offset = self.keys.new_full((), -0.5)
         self.weight = 2 * self.score_weight.to(self.wide).expand(rows, 1, -1)
         self.mask = torch.where(self.padded.real, 0.0, -1e30).to(self.wide)[:, None]
         self.hidden, self.d_keys = torch.empty_like(self.keys), torch.zeros_like(self.keys)
@@ -75,5 +76,5 @@ class Attention:
     ) -> None:
         """After the last `step_backward`: write `d_keys` [N, C], and add to `d_score_weight` [C]."""
         self.d_keys.add_(self.padded.trim(d_scores).sum(0)[..., None], alpha=0.5).mul_(self.weight)
-        d_keys[: self.padded.tokens] = self.padded.pack(self.d_keys)
+        self.padded.pack(self.d_keys, d_keys)
         d_score_weight += 2 * self.d_weight.sum((0, 1))

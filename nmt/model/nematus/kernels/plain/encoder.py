@@ -13,15 +13,21 @@ from nmt.engine.kernels.layout import accumulator
 from nmt.engine.kernels.plain.matmul import repeated_product
 from nmt.model.nematus.kernels.layout import EncoderTape, Sentences
 from nmt.model.nematus.kernels.plain.gru import apply_gates, gru_step_backward
+from nmt.model.nematus.kernels.plain.ragged import beyond_the_last
 
 
 class _Steps:
     def __init__(self, sentences: Sentences) -> None:
         lengths, order = sentences.lengths.long().sort(descending=True)
-        starts, step = sentences.starts[order], torch.arange(int(lengths[0]), device=order.device)[:, None]
-        live = step < lengths
-        self.rows = live.sum(1).tolist()
-        self.slots = torch.stack([2 * (starts + step), 2 * (starts + lengths - step) - 1], 2)[live].flatten()
+        step = torch.arange(sentences.longest or int(lengths[0]), device=order.device)[:, None]
+        starts, live = sentences.starts[order], step < lengths
+        tokens = torch.stack([starts + step, starts + lengths - step - 1], 2)  # [step, row, direction]
+        if sentences.longest:  # rows that have run out go on over the spare tokens, whose gradient is zero
+            self.rows = [len(lengths)] * sentences.longest
+            tokens = tokens.where(live[..., None], beyond_the_last(live, sentences)[..., None])
+        else:
+            self.rows, tokens = live.sum(1).tolist(), tokens[live]
+        self.slots = (2 * tokens + torch.arange(2, device=order.device)).flatten()
 
     def split(self, by_step: Tensor) -> tuple[Tensor, ...]:
         """[N, 2 W] as [rows, 2, W] for each step."""

@@ -1,0 +1,1 @@
+"""A user's own `nn.Module`. docs/models.md has the contract."""
