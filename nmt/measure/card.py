@@ -59,14 +59,19 @@ class Card:
         own = shares.get(os.getpid(), max(shares.values(), default=0.0))
         return sum(shares.values()) - own
 
+    def use(self) -> float | None:
+        """The share of the last moments in which any process had a kernel running."""
+        rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
+        return rates and rates.gpu / 100
+
     def use_at_rest(self, quiet: float) -> float:
         """The utilisation once our own work has left it, which shows even processes that a container hides.
 
         Returns as soon as it is below `quiet`.
         """
         deadline = time.monotonic() + SETTLING_S
-        while (rates := self._ask(pynvml.nvmlDeviceGetUtilizationRates)) and rates.gpu / 100 >= quiet:
+        while (use := self.use() or 0.0) >= quiet:
             if time.monotonic() > deadline:
-                return rates.gpu / 100
+                return use
             time.sleep(0.02)
         return 0.0

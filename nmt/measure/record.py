@@ -71,6 +71,8 @@ class Record:
     padding_share: float | None = None
     step_ms: dict[str, float] | None = None  # p50, p90, p99
     data_wait_share: float | None = None
+    gpu_busy_share: float | None = None
+    host_bound: bool = False  # the GPU spent much of its time waiting for the host
     model_tflops: float | None = None
     flops_per_update: float | None = None
     bytes_per_update: float | None = None  # the least memory traffic that an update needs

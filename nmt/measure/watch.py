@@ -13,8 +13,9 @@ from nmt.measure.cores import Cores, Counters, Tenant
 
 MATTERS = 0.10  # of the time
 WORTH_NAMING = 0.02
-PERIOD_S = 0.5  # the kernel counts CPU time in hundredths of a second, so a shorter span cannot be judged
-STRETCH_PERIODS = 4
+PERIOD_S = 1.0  # between looks, which take the host a few milliseconds on a GPU
+SHORTEST_S = 0.5  # the kernel counts CPU time in hundredths of a second, so a shorter span cannot be judged
+STRETCH_SPANS = 4
 NVML_LAG_S = 0.25  # a sample this young may still hold what ran before the span
 
 CAUSES = (  # those of cores.Losses, then the card's
@@ -36,8 +37,9 @@ class Watch:
         """`tenants` are all the run's processes, if it has several."""
         self.card, self.cores = Card(device), Cores(device, tenants or [Tenant.here(device)])
         self.worst: Shares = {}  # of any few seconds
+        self.card_uses: list[float] = []  # each after a whole period of work
         self._whole = np.zeros(1 + len(CAUSES))  # the seconds judged, then those lost to each cause
-        self._recent: deque[np.ndarray] = deque(maxlen=STRETCH_PERIODS)
+        self._recent: deque[np.ndarray] = deque(maxlen=STRETCH_SPANS)
         self._unjudged = np.zeros(len(Counters._fields))
         self.skip()
 
@@ -55,6 +57,8 @@ class Watch:
 
     def look(self) -> None:
         if time.monotonic() - self._last.wall >= PERIOD_S:
+            if suspension.count() == self._suspensions and (use := self.card.use()) is not None:
+                self.card_uses.append(use)
             self.stop()
 
     def stop(self) -> None:
@@ -64,13 +68,13 @@ class Watch:
             return
         last, self._last = self._last, self.cores.read()
         self._unjudged += np.subtract(self._last, last)
-        if (grown := Counters(*self._unjudged.tolist())).wall < PERIOD_S:
+        if (grown := Counters(*self._unjudged.tolist())).wall < SHORTEST_S:
             return
         on_card = grown.wall * self.card.lost_to_others(self._card_since), grown.wall * self.card.lost_to_heat()
         self._recent.append(np.array([grown.wall, *self.cores.losses(grown), *on_card]))
         self._whole += self._recent[-1]
         self._unjudged[:], self._card_since = 0, time.time()
-        if len(self._recent) == STRETCH_PERIODS:
+        if len(self._recent) == STRETCH_SPANS:
             self.worst = max(self.worst, _shares(np.sum(self._recent, axis=0)), key=lambda shares: sum(shares.values()))
 
     def verdict(self, shares: Shares) -> str | None:

@@ -18,7 +18,7 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from nmt.document.blocks import Chart, Code, Column, Section, Table
 from nmt.document.render import as_text, escape_markdown, to_markdown
 from nmt.measure.record import GB, Record
-from nmt.reporting.settings import flatten
+from nmt.reporting.settings import chosen, flatten
 from nmt.reporting.summary import explain, one_line
 
 SUFFIX = ".result"
@@ -86,7 +86,7 @@ def _hparams(record: Record) -> dict[str, Any]:
     values = {key: None if value == "auto" else value for key, value in values.items()}
     values |= {  # HParams opens with the first five that differ, capitals first, and they fill the screen
         "Batch": values["batch_size"] or values.get("batch_tokens"),
-        "Model": values.get("model.family") and f"{values['model.family']} {values.get('model.dim')}",
+        "Model": " ".join(map(str, chosen(values, ("model.family", "model.dim")).values())) or None,
         "Precision": values["precision"],
         "Sentences/s": record.sentences_per_s,
         "Status": status,

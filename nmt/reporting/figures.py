@@ -18,7 +18,7 @@ Figures = dict[str, Any]  # a value with an interval is an Estimate
 
 _OVER_TIME = (
     *("source_tokens_per_s", "target_tokens_per_s", "padding_share", "model_tflops", "joules_per_sentence"),
-    "communication_share",
+    *("communication_share", "gpu_busy_share"),
 )
 _OVER_RUNS = ("startup_s", "training_s", "valid_bleu", "bleu", "chrf")
 _WITH_INTERVALS = ("sentences_per_s", "speedup_over_fp32", "epoch_s", "plan_hours", "plan_kwh", "plan_cost")
@@ -53,6 +53,7 @@ def _own(variant: Variant) -> Figures:
         "disturbed": variant.good[0].disturbed if variant.disturbed else None,
         "runs": len(runs),
         "emulated": variant.emulated,
+        "host_bound": variant.host_bound,
         "parameters": next((run.parameters for run in runs if run.parameters), None),
         "sentences_per_s": variant.rate,
         "peak_memory_bytes": max(variant.values("peak_memory_bytes"), default=None),
@@ -78,23 +79,24 @@ def _loss(variant: Variant) -> Figures:
 
 
 def _relative(variant: Variant, clean: dict[Hashable, Variant]) -> Figures:
-    def speed_up(**baseline: Any) -> Estimate | None:
-        """Over the variant that has the baseline's settings and is otherwise the same."""
-        other = clean.get(variant.key(**baseline))
+    """Against the variants that have a baseline's settings and are otherwise the same."""
+
+    def speed_up(other: Variant | None) -> Estimate | None:
         if not (other and other.rate and variant.rate):
             return None
         return Estimate(1.0, None) if other is variant else ratio(variant.rate, other.rate)
 
     def efficiency(**baseline: Any) -> float | None:
-        found = speed_up(ranks=1, **baseline) if ranks > 1 else None
+        found = speed_up(clean.get(variant.key(ranks=1, **baseline))) if ranks > 1 else None
         return found.value / ranks if found else None
 
     ranks, batch = variant.work["ranks"], "batch_tokens" if variant.work["batch_tokens"] else "batch_size"
     divides = isinstance(size := variant.work[batch], int) and size % ranks == 0
     # fp16_pure has only the reference back end, so it is set against the best on which fp32 ran.
     backends = BACKENDS if variant.method["precision"] == "fp16_pure" else [variant.method["backend"]]
+    fp32 = next(filter(None, (clean.get(variant.key(precision="fp32", backend=each)) for each in backends)), None)
     return {
-        "speedup_over_fp32": next(filter(None, (speed_up(precision="fp32", backend=each) for each in backends)), None),
+        "speedup_over_fp32": None if variant.host_bound or (fp32 and fp32.host_bound) else speed_up(fp32),
         "strong_scaling": efficiency(),
         "weak_scaling": efficiency(**{batch: size // ranks}) if divides else None,
     }

@@ -56,6 +56,7 @@ SCALING = {
 }
 USE = {
     "backend_used": Column("Back end"),
+    "gpu_busy_share": Column("GPU busy", ".0%"),
     "padding_share": Column("Padding", ".0%"),
     "model_tflops": Column("TFLOP/s", ".3g"),
     "share_of_peak": Column("Share of matmul peak", ".1%"),
@@ -109,7 +110,7 @@ class Tables:
     def _shown(self, variant: Variant) -> dict[str, Any]:
         """The figures, with some in the form that a table shows."""
         figures, rate, bleus = self.figures[variant], variant.rate, variant.values("bleu")
-        remarks = filter(None, ["emulated" * variant.emulated, _doubt(variant)])
+        remarks = filter(None, ["emulated" * variant.emulated, "host-bound" * variant.host_bound, _doubt(variant)])
         status = f"FAILED: {variant.status}" if _has_failed(variant) else variant.status
         return figures | {
             "shown_status": "DISTURBED" if variant.disturbed else ", ".join([status, *remarks]),

@@ -55,6 +55,10 @@ class Variant:
         return any(record.emulated for record in self.records)
 
     @property
+    def host_bound(self) -> bool:
+        return any(record.host_bound for record in self.records)
+
+    @property
     def status(self) -> str:
         return tally(record.status for record in self.records)
 

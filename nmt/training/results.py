@@ -2,6 +2,7 @@
 
 import gc
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -23,6 +24,7 @@ from nmt.training.loop import Loop
 from nmt.training.ranks import Team
 from nmt.training.validation import Evaluation
 
+HOST_BOUND_BELOW = 0.75  # of the time in which the GPU is busy
 UNSTEADY_SHORTFALL = 0.15  # more than a card loses as it reaches its power cap
 
 
@@ -85,6 +87,8 @@ def describe_speed(record: Record, loop: Loop) -> None:
     own_rates, joules = zip(*loop.team.gather((total.own_sentences / total.seconds, stepper.joules)), strict=True)
     describe_rates(record, stepper.throughput)
     record.disturbed = _disturbance(loop)
+    if loop.updater.device.type == "cuda":
+        describe_bound(record, stepper.watch.card_uses)
     if config.batch_size == "auto" and (held := held_by_others(loop.updater.device)):
         record.warnings.append(f"Other processes held about {held / GB:.1f} GB of the GPU, so a larger batch may fit.")
     if config.is_short_benchmark:
@@ -135,6 +139,18 @@ def describe_rates(record: Record, throughput: Throughput) -> None:
         )
     elif (margin := (rate.margin or 0) / rate.value) > statistics.NOISY_MARGIN:
         record.warnings.append(f"The run was noisy (±{margin:.0%}). Run for longer, on an idle machine.")
+
+
+def describe_bound(record: Record, card_uses: Sequence[float]) -> None:
+    """Where NVML gave nothing, only the waiting between updates shows."""
+    record.gpu_busy_share = float(np.median(card_uses)) if card_uses else None
+    busy = min(1 - (record.data_wait_share or 0), 1 if record.gpu_busy_share is None else record.gpu_busy_share)
+    record.host_bound = busy < HOST_BOUND_BELOW
+    if record.host_bound:
+        record.warnings.append(
+            f"The host bounded this run: the GPU was busy for about {busy:.0%} of the time. So the rate says little "
+            "about the GPU, and nothing about its precisions. A larger batch or backend=fused gives it more to do."
+        )
 
 
 def _disturbance(loop: Loop) -> str | None:

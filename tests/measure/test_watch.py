@@ -13,9 +13,10 @@ from nmt.config import TrainConfig
 from nmt.data.config import DataConfig
 from nmt.measure import card, cgroup, cores, memory, timer, watch
 from nmt.measure.cores import Tenant
-from nmt.measure.record import GB
+from nmt.measure.record import GB, Record
 from nmt.model.nematus.config import NematusConfig
 from nmt.reporting.summary import summarize
+from nmt.training.results import describe_bound
 from nmt.training.run import run
 from nmt.training.update import Updater
 
@@ -130,6 +131,21 @@ def test_a_few_bad_seconds_are_remembered(watched):
 def test_competition_on_the_card(watched, gpu, state, said):
     vars(gpu).update(state)
     assert said in verdict(watched([{}], GPU, threads=1))
+
+
+@pytest.mark.parametrize(("use", "waiting", "is_bound"), [(20, 0.0, True), (92, 0.05, False), (99, 0.4, True)])
+def test_a_gpu_that_mostly_waits_is_host_bound(watched, gpu, use, waiting, is_bound):
+    gpu.at_rest = use
+    record = Record("ok", {}, {}, data_wait_share=waiting)
+    describe_bound(record, watched([{}] * 3, GPU, threads=1).card_uses)
+    assert (record.gpu_busy_share, record.host_bound, bool(record.warnings)) == (use / 100, is_bound, is_bound)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["reference", "fused"])
+def test_the_host_bounds_the_reference_back_end_but_not_the_fused(tmp_path, backend):
+    record = run(TrainConfig(device="cuda", precision="fp16", backend=backend, max_seconds=2.2), tmp_path)
+    assert record.host_bound == (backend == "reference"), (record.gpu_busy_share, record.data_wait_share)
 
 
 @pytest.mark.parametrize(

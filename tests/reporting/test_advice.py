@@ -1,5 +1,5 @@
 import pytest
-from examples import as_text, changed, sections, trained
+from examples import as_text, changed, rows, sections, trained
 from stand_ins import record
 
 from nmt.document.blocks import Table
@@ -134,3 +134,12 @@ def test_a_failed_seed_or_a_disturbance_disqualifies_a_winner():
     assert "Train with precision=fp32" in advice(winner, failed, slow)
     winner.disturbed = "Busy."
     assert "Train with precision=fp32" in advice(winner, slow)
+
+
+@pytest.mark.parametrize("made", [record, lambda rate, **settings: trained([40], rate, 100 / rate, **settings)])
+def test_host_bound_cells_say_nothing_about_precisions(made):
+    records = [made(rate, precision=name, facts={"host_bound": True}) for rate, name in ((100, "fp32"), (120, "fp16"))]
+    advised = sections(*records)[0].blocks
+    assert "precision=" not in advised[0] and "The host bounded" in advised[1] and "times" not in advised[1]
+    assert [row["speedup_over_fp32"] for row in rows(*records)] == [None, None]
+    assert "fp16 ok, host-bound" in as_text(sections(*records))

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from nmt.reporting.variants import Variant
 
+HOST_BOUND = "The host bounded that run, and not the GPU, so it says nothing about which precision is faster."
+
 
 @dataclass
 class Advice:

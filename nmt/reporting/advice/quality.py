@@ -8,7 +8,7 @@ from itertools import takewhile
 from nmt.document.blocks import Lead
 from nmt.measure.record import Record
 from nmt.measure.statistics import Estimate
-from nmt.reporting.advice.common import Advice
+from nmt.reporting.advice.common import HOST_BOUND, Advice
 from nmt.reporting.estimates import differ, pool
 from nmt.reporting.settings import chosen, listing, spell
 from nmt.reporting.studies import Study
@@ -35,7 +35,7 @@ def advise(study: Study, candidates: Sequence[Variant]) -> Advice:
         return Advice(["No setting can be recommended: the runs did not store when they reached their BLEU."])
     winner, *others = sorted(times, key=lambda variant: times[variant].value)
     reached = f"It reaches validation BLEU {target:g} soonest, after {duration(times[winner].value)} of training."
-    details = [origin]
+    details = [origin, HOST_BOUND] if winner.host_bound else [origin]
     if others:
         details.append(f"Next is {study.name(others[0])}, after {duration(times[others[0]].value)}.")
     if unseen := [study.name(each) for each in others if _last_below(target, each) < times[winner].value]:
@@ -45,7 +45,9 @@ def advise(study: Study, candidates: Sequence[Variant]) -> Advice:
     details += _doubts(study, winner, times)
     if also := [spell({key: value}) for key, value in chosen(winner.settings, study.followers).items()]:
         details.append(f"The winner also has {listing(also, MOST_SETTINGS)}.")
-    return Advice([Lead(f"Train with {study.name(winner)}. {reached}"), " ".join(details)], [winner], target)
+    keys = [key for key in study.keys if key != "precision" or not winner.host_bound]
+    name = spell(chosen(winner.settings, keys)) or "these settings"
+    return Advice([Lead(f"Train with {name}. {reached}"), " ".join(details)], [winner], target)
 
 
 def best_final(study: Study, candidates: Sequence[Variant]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from nmt.document.blocks import Lead
 from nmt.measure.record import Record
 from nmt.measure.statistics import Estimate
-from nmt.reporting.advice.common import Advice
+from nmt.reporting.advice.common import HOST_BOUND, Advice
 from nmt.reporting.estimates import differ, ratio
 from nmt.reporting.settings import chosen, frozen, group, listing, spell, telling_keys, varying
 from nmt.reporting.studies import Study
@@ -34,6 +34,10 @@ class Option:
     def batch(self) -> dict[str, Any]:
         return chosen(self.settings, _BATCH)
 
+    @property
+    def host_bound(self) -> bool:
+        return any(variant.host_bound for variant in self.variants)
+
 
 def advise(study: Study, candidates: Sequence[Variant]) -> Advice:
     tasks = list(group(candidates, lambda variant: frozen(_task(variant))).values())
@@ -48,7 +52,7 @@ def advise(study: Study, candidates: Sequence[Variant]) -> Advice:
             subject = spell(chosen(task[0].settings, context))
             advice.paragraphs.append(Lead(f"For {subject}, use {lead}" if subject else f"Use {lead}"))
             advice.paragraphs += [" ".join(details)] if details else []
-            advice.winners += winner.variants if len(winner.variants) == 1 else []
+            advice.winners += winner.variants if len(winner.variants) == 1 and not winner.host_bound else []
     if idle:
         advice.caveats.append(f"Not considered, since the loss did not fall: {listing([*map(study.name, idle)])}.")
     unjudged = [key for key in study.keys if key.startswith(("model.", "optim."))]
@@ -95,14 +99,16 @@ def _choose(options: list[Option]) -> tuple[Option, str, *tuple[str, ...]]:
     keys += [] if "precision" in keys else ["precision"]
 
     def name(option: Option) -> str:
-        return spell(chosen(option.settings, keys))
+        named = [key for key in keys if key != "precision" or not option.host_bound]
+        return spell(chosen(option.settings, named)) or "any precision"
 
     top = max(options, key=lambda option: option.rate.value)
     near = [each for each in options if each.rate.value >= NEAR_THE_TOP * top.rate.value]
     comparable = [each for each in near if each.batch.keys() == top.batch.keys()]
     winner = min(comparable, key=lambda option: (*option.batch.values(), -option.rate.value))
     same_batch = [each for each in options if each.batch == winner.batch and each is not winner]
-    details = []
+    same_batch = [each for each in same_batch if not (each.host_bound or winner.host_bound)]
+    details = [HOST_BOUND] if winner.host_bound else []
     if baseline := _baseline(winner, same_batch):
         gain = ratio(winner.rate, baseline.rate)
         interval = "95% interval {:.2f} to {:.2f}".format(*gain.interval) if gain.interval else "no interval"
