@@ -28,9 +28,9 @@ def lively_model(config, vocabularies, seed=0):
     model = config.build(*vocabularies).double()
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in model.named_parameters():
-        std = 0.3 if "bias" in name else 0.5 if "embedding" in name else 1.5 / parameter.shape[-1] ** 0.5
+        std = 0.3 if "bias" in name else 0.5 if "embedding" in name else 1.5 / (1, *parameter.shape)[-1] ** 0.5
         parameter.data.normal_(mean=float(name.endswith("norm.weight")), std=std, generator=generator)
-    for buffer in model.buffers():
+    for buffer in (buffer for buffer in model.buffers() if buffer.is_floating_point()):
         buffer.normal_(std=0.5, generator=generator)
     return model
 

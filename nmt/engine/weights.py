@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from nmt.engine.queues import Lane, Milestone
+from nmt.errors import UserError
 from nmt.measure.device import Precision
 
 
@@ -101,6 +102,14 @@ class Weights:
             name: flat[offset : offset + math.prod(shape)].view(shape)[tuple(map(slice, self._parameters[name].shape))]
             for name, (offset, shape) in self._places.items()
         }
+
+    def require_in_place(self) -> None:
+        """A parameter that the model has replaced would never see an update."""
+        for name, view in self.named(self.master).items():
+            if self.model.get_parameter(name).data_ptr() != view.data_ptr():
+                raise UserError(
+                    f"The model replaces its parameter {name} as it runs. Change it in place, or not at all."
+                )
 
     def load(self, flat: Tensor, values: Mapping[str, Tensor]) -> None:
         for name, view in self.named(flat).items():

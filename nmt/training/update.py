@@ -65,6 +65,7 @@ class Updater:
         except NotReplayable as cause:
             note = f"It ran on the slower backend=reference, because no CUDA graph can replay the model: {cause}."
             self.backend, self.passes = replace(REFERENCE, note=note), AutogradPasses(self.setup)
+        self.weights.require_in_place()
         rehearsals = self.passes.rehearsals()
         seconds_for_all = mark(self.device).seconds_since(start) * len(rehearsals) / 2
         if self.backend.graphs:

@@ -46,7 +46,7 @@ class Tape(TorchDispatchMode):
         """As in a real graph, each result goes to the memory that it had when it was captured."""
         with torch.inference_mode():
             for func, args, kwargs, result in self.calls:
-                if not func.is_view and "empty" not in str(func):
+                if "empty" not in str(func):
                     args, kwargs = tree_map(lambda x: x.data if isinstance(x, torch.Tensor) else x, (args, kwargs))
                     for old, new in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
                         if old is not None and old.data_ptr() != new.data_ptr():

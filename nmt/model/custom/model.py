@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -59,6 +60,10 @@ class CustomModel(Model):
         if type(module).forward is nn.Module.forward:
             raise UserError(f"{self.name} has no forward method. {CONTRACT}")
         self._require_arguments(module.forward, "forward(source, source_length, target)", None, None, None)
+        for part in module.modules():
+            if isinstance(part, nn.RNNBase):  # on a GPU it would move its weights out of the optimiser's buffer
+                part.flatten_parameters = _keep_in_place  # type: ignore[method-assign]
+                warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
         return module
 
     def _require_arguments(self, function: Any, wanted: str, /, *arguments: object, **options: object) -> None:
@@ -158,6 +163,10 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
         yield
     finally:
         model.train()
+
+
+def _keep_in_place() -> None:
+    pass
 
 
 def _alike(first: Tensor, second: Tensor) -> bool:
