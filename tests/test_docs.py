@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from nmt.config import TrainConfig
+from nmt.model.families import FAMILIES, keys_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -87,6 +89,16 @@ def test_every_setting_is_documented():
     for key, value in asdict(TrainConfig()).items():
         for name in [f"{key}.{inner}" for inner in value] if isinstance(value, dict) else [key]:
             assert f"`{name}" in text or name == "data.name", name
+
+
+def test_every_familys_settings_are_documented():
+    page = (ROOT / "docs" / "models.md").read_text(encoding="utf-8")
+    assert [key for family in FAMILIES.values() for key in keys_of(family) if f"`model.{key}" not in page] == []
+
+
+def test_tables_show_the_committed_measurements():
+    filled = runpy.run_path(str(ROOT / "scripts" / "tables.py"))["filled"]
+    assert [page.name for page in PAGES if filled(text := page.read_text(encoding="utf-8")) != text] == []
 
 
 def test_ci_calls_the_readmes_test_command():

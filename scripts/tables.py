@@ -1,0 +1,71 @@
+"""Write the tables of the README and the manual from docs/measurements.
+
+python scripts/tables.py
+
+A page asks for one with `<!-- table: NAME -->` and `<!-- end -->`, on lines of their own.
+"""
+
+import json
+import re
+from pathlib import Path
+
+from tabulate import tabulate
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
+RATIOS = {
+    "precision": "",
+    "workload": "",
+    "sentences/s": ",.0f",
+    "±": ",.0f",
+    "yardstick": ",.0f",
+    "ratio": ".2f",
+    "GB": ".2f",
+    "yardstick GB": ".2f",
+    "mJ a sentence": ".0f",
+}
+
+
+def measured(name):
+    return json.loads((ROOT / "docs" / "measurements" / f"{name}.json").read_text("utf-8"))["rows"]
+
+
+def table(rows, formats):
+    """`formats` has a format for each column. Text has an empty one."""
+    cells = [[format(row[key], spec) for key, spec in formats.items()] for row in rows]
+    titles = [key[0].upper() + key[1:] if key[1:2].islower() else key for key in formats]
+    sides = ["right" if spec else "left" for spec in formats.values()]
+    return tabulate(cells, titles, "pipe", disable_numparse=True, colalign=sides)
+
+
+def headline():
+    rows = [row for row in measured("nematus-ratios") if row["precision"] == "fp16"]
+    rows += [row for row in measured("transformer-ratios") if row["precision"] == "bf16"]
+    named = [row | {"stock PyTorch, compiled and graphed": row["yardstick"]} for row in rows]
+    columns = {"workload": "", "precision": "", "sentences/s": ",.0f", "stock PyTorch, compiled and graphed": ",.0f"}
+    return table(named, columns | {"ratio": ".2f"})
+
+
+TABLES = {
+    "headline": headline,
+    "nematus-ratios": lambda: table(measured("nematus-ratios"), RATIOS),
+    "transformer-ratios": lambda: table(
+        measured("transformer-ratios"), RATIOS | {"target tokens/s": ",.0f", "start-up s": ".1f"}
+    ),
+    "nematus-releases": lambda: table(
+        measured("nematus-releases"), {"precision": "", "workload": "", "0.2.0": ",.0f", "0.3.0": ",.0f"}
+    ),
+    "arithmetic": lambda: table(measured("arithmetic"), {"case": "", "error": ".1e", "bias": ".1e"}),
+    "multi30k-transformer": lambda: table(
+        measured("multi30k-transformer"), {"precision": "", "seed": "d", "validation BLEU": ".1f", "test BLEU": ".1f"}
+    ),
+}
+
+
+def filled(text):
+    return BLOCK.sub(lambda found: f"{found[1]}{TABLES[found[2]]()}\n{found[3]}", text)
+
+
+if __name__ == "__main__":
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        page.write_text(filled(page.read_text("utf-8")), "utf-8")
