@@ -39,6 +39,11 @@ def shrunken(command):
     extra = SHRINK.get(re.search(r"nmt\.(\w+)", command)[1], "").split()
     extra = [each for each in extra if "root" not in each or ("multi30k" in command and "a.en" not in command)]
     extra = ["max_steps=4"] if "resume=" in command else extra + ["rows=200", "width=4"] * ("row_sparse" in command)
+    if "custom" in command or "init_from" in command:  # the model is not ours to shrink
+        extra = [each for each in extra if not each.startswith(("model.", "data.vocab_size"))]
+        extra += ["data.vocab_size=120"] * ("custom" in command)
+    elif "transformer" in command:
+        extra = [each for each in extra if "dim_word" not in each]
     replaced = {each.partition("=")[0] for each in extra}
     return " ".join([word for word in command.split() if word.partition("=")[0] not in replaced] + extra)
 
@@ -48,6 +53,7 @@ def files(tmp_path_factory):
     """Everything that the commands name."""
     folder = tmp_path_factory.mktemp("documented")
     shutil.copytree(ROOT / "tests" / "oracle" / "checkpoint", folder, dirs_exist_ok=True)
+    shutil.copy(ROOT / "docs" / "examples" / "my_model.py", folder)
     (folder / "multi30k").mkdir()
     lines = {
         side: (ROOT / "data" / "sample" / f"test.{side}").read_text("utf-8").split("\n")[:30] for side in ("en", "de")
