@@ -42,10 +42,11 @@ class Attention:
 
     def _half_tanh(self, queries: Tensor) -> Tensor:
         """tanh(k + q) / 2 = exp(2k) / (exp(2k) + exp(-2q)) - 1/2, which needs no exponential for each pair."""
-        keys, exponents, hidden = self.keys, queries.to(self.wide).unsqueeze(1) * -2, self.hidden
-        if self.factored:
-            return torch.addcdiv(self.offset, keys, torch.add(keys, exponents.exp_(), out=hidden), out=hidden)
-        return torch.sub(keys, exponents, out=hidden).sigmoid_().add_(self.offset)
+        keys, hidden = self.keys, self.hidden
+        if not self.factored:
+            return torch.add(keys, queries.unsqueeze(1), alpha=2, out=hidden).sigmoid_().add_(self.offset)
+        exponents = queries.to(self.wide).unsqueeze(1) * -2
+        return torch.addcdiv(self.offset, keys, torch.add(keys, exponents.exp_(), out=hidden), out=hidden)
 
     def step(self, extent: Extent, step: AttentionStep, new_state: Tensor) -> None:
         """Attend, and run the second cell."""

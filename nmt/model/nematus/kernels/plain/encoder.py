@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from nmt.engine.kernels.layout import accumulator
+from nmt.engine.kernels.plain import host
 from nmt.engine.kernels.plain.matmul import repeated_product
 from nmt.model.nematus.kernels.layout import EncoderTape, Sentences
 from nmt.model.nematus.kernels.plain.gru import apply_gates, gru_step_backward
@@ -43,6 +44,8 @@ class _Steps:
 
 
 def _by_direction(weights: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
+    if not host.can_see(weights):  # on a GPU, launches cost more than products
+        return lambda x: torch.bmm(x.transpose(0, 1), weights).transpose(0, 1)
     ahead, behind = (repeated_product(weight, rows) for weight in weights)
     return lambda x: torch.stack([ahead(x[:, 0]), behind(x[:, 1])], 1)
 
