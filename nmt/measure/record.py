@@ -60,6 +60,7 @@ class Record:
     ranks: int = 1
     parameters: int | None = None
     corpus: dict[str, Any] | None = None  # name, fingerprint, source_vocab_size, target_vocab_size, dropped
+    origin: dict[str, str] | None = None  # with init_from: the path and sha256 of the model that it started from
     pairs_kept: int | None = None
     pairs_dropped: int | None = None
 

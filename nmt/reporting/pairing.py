@@ -49,9 +49,7 @@ def entries(records: Sequence[Record]) -> list[Entry]:
 def _training_entry(variant: Variant) -> Entry:
     work = {"kind": "train", "precision": variant.method["precision"]} | variant.work
     method = {"hardware": variant.hardware} | variant.method
-    signature = next((run.bleu_signature for run in variant.good if run.bleu_signature), "")
-    scoring = " ".join(part for part in signature.split("|") if part.startswith(("nrefs:", "tok:")))
-    bleus = {"validation": variant.mean("valid_bleu"), f"test {scoring}": variant.mean("bleu")}
+    bleus = {"validation": variant.mean("valid_bleu"), "test": variant.mean("bleu")}
     return Entry(
         work,
         method,
@@ -60,7 +58,7 @@ def _training_entry(variant: Variant) -> Entry:
         variant.rate,
         variant.disturbed,
         max(variant.values("peak_memory_bytes"), default=None),
-        {name: bleu for name, bleu in bleus.items() if bleu is not None},
+        {f"{name} {method.get('bleu_scoring')}": bleu for name, bleu in bleus.items() if bleu is not None},
     )
 
 

@@ -1,10 +1,10 @@
 """A study: the variants that can be set side by side, and so share a section of the report."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nmt.reporting.settings import chosen, frozen, group, spell, telling_keys, varying
+from nmt.reporting.settings import chosen, group, spell, telling_keys, varying
 from nmt.reporting.variants import HELD_OUT, Variant
 
 
@@ -35,20 +35,14 @@ def studies(variants: Sequence[Variant]) -> list[Study]:
     """Those that were trained for a BLEU come first."""
     found = []
     for place, here in group(variants, lambda variant: f"{variant.corpus_name} on {variant.hardware}").items():
-        parts = list(group(here, _kind).items())
-        found += [Study(place if len(parts) == 1 else f"{place}, {_label(*part)}", part[1]) for part in parts]
+        parts = group(here, _kind)
+        found += [Study(place if len(parts) == 1 else f"{place}, {kind}", same) for kind, same in parts.items()]
     return sorted(found, key=lambda study: not study.variants[0].is_scored)
 
 
-def _kind(variant: Variant) -> Hashable:
+def _kind(variant: Variant) -> str:
     """BLEU on the same sentences compares any two models. Speed alone compares only those of one family."""
     if variant.is_scored:
-        return frozen({key: value for key, value in variant.method.items() if key.startswith(HELD_OUT)})
-    return variant.work["model.family"]
-
-
-def _label(kind: Hashable, variants: list[Variant]) -> str:
-    if not variants[0].is_scored:
-        return f"speed of the {kind} family"
-    files = [str(value) for key, value in variants[0].method.items() if key.startswith(HELD_OUT) and value]
-    return f"scored on {files[0]}" if files else "scored"
+        held_out = chosen(variant.method, [key for key in variant.method if key.startswith(HELD_OUT)])
+        return f"BLEU {spell(held_out)}".strip()
+    return f"speed of the {variant.work['model.family']} family"

@@ -79,6 +79,7 @@ def summarize(record: Record) -> str:
             _say("{:,} parameters", record.parameters),
             _say("batches of {:,} tokens", record.config.get("batch_tokens")) or _say("batch {:,}", record.batch_size),
         ],
+        "From": [(record.origin or {}).get("path")],
         "Data": [
             _say("{}", corpus.get("name")),
             _say("{:,} pairs kept, {:,} dropped{}", record.pairs_kept, record.pairs_dropped, why and f" ({why})"),

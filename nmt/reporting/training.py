@@ -20,7 +20,7 @@ from nmt.stored_config import up_to_date
 ADVICE = "What to train with"
 _NUMBER = re.compile(r"(\d(?:[\d,.]*\d)?)")
 _ALWAYS_SAID = ("model.family", "model.dim", "batch_size", "precision")
-_NOT_SAID = ("corpus", "backend", "release", "torch")  # each has its place elsewhere
+_NOT_SAID = ("corpus", "backend", "release", "torch", "bleu_scoring")  # each has its place elsewhere
 
 
 def sections(records: Sequence[Record], plan: PlanConfig) -> list[Section]:

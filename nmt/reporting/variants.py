@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from nmt.config import PRECISIONS
@@ -17,7 +18,7 @@ from nmt.reporting.settings import flatten, frozen, group
 UNKNOWN_HARDWARE = "unknown hardware"
 UNREAD = "unread"  # starts the stand-in fingerprint of a corpus that no run lived to read
 LENGTH = ("max_steps", "max_seconds", "max_epochs")
-HELD_OUT = ("data.valid_", "data.test_", "data.bleu_tokenizer")
+HELD_OUT = ("data.valid_", "data.test_", "data.bleu_tokenizer", "bleu_scoring")
 _CORPUS_SETTINGS = ("data.vocab_size", "data.max_length", "data.tokenizer")
 _NOT_THE_METHOD = (
     *("model.", "data.", "batch_", "checkpoint.", "plan.", *LENGTH),
@@ -125,7 +126,11 @@ def _facts(record: Record) -> dict[str, tuple[Any, Hashable]]:
     """What a run finds out as it starts, each with the settings that decide it."""
     config, corpus = record.config, record.corpus or {}
     asked = hardware_of(record), config["precision"]
+    scoring = [part for part in (record.bleu_signature or "").split("|") if part.startswith(("nrefs:", "tok:"))]
+    origin = record.origin and f"{Path(record.origin.get('path', '')).name} ({record.origin.get('sha256', '')[:8]})"
     return {
+        "bleu_scoring": ("|".join(scoring), (_text(record), software_of(record)["release"])),
+        "init_from": (origin, config.get("init_from")),
         "name": (corpus.get("name"), _text(record)),
         "fingerprint": (corpus.get("fingerprint"), (frozen(config["data"]), _shares_vocabulary(record))),
         "precision": (None if record.precision == "auto" else record.precision, asked),
@@ -142,8 +147,10 @@ def _variant(record: Record, facts: dict[str, Any], is_scored: bool) -> Variant:
         "ranks": record.ranks,
     }
     method = {key: value for key, value in config.items() if not key.startswith(_NOT_THE_METHOD)}
-    method |= {key: facts[key] or config[key] for key in ("precision", "backend")} | software_of(record)
+    method |= {key: facts[key] or config.get(key) for key in ("precision", "backend", "init_from")}
+    method |= software_of(record)
     if is_scored:
+        method["bleu_scoring"] = facts["bleu_scoring"] or None
         method |= {key: value for key, value in config.items() if key.startswith(LENGTH + HELD_OUT)}
     asked = next(filter(None, map(config.get, ("data.file", "data.tsv", "data.source", "data.name"))), "")
     name = facts["name"] or (", ".join(asked) if isinstance(asked, list) else asked)

@@ -44,6 +44,16 @@ def describe_size(record: Record, ranks: int, parameters: int, batch_size: int |
     record.ranks, record.parameters, record.batch_size = ranks, parameters, batch_size
 
 
+def describe_origin(record: Record, origin: dict[str, str] | None) -> None:
+    record.origin = origin
+
+
+def describe_backend(record: Record, name: str, notes: list[str]) -> None:
+    """After the warm-up, when it is known what really runs."""
+    record.backend = name
+    record.warnings += notes
+
+
 def describe_start_up(record: Record) -> None:
     record.startup_s = time.time() - psutil.Process().create_time()
 

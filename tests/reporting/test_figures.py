@@ -126,3 +126,14 @@ def test_quality_is_pooled_over_seeds_but_not_over_run_lengths():
     records += [reaching(38, 4), reaching(39, 6, seed=2)]
     assert [(row["valid_bleu"], row["seconds_to_target_bleu"]) for row in rows(*records)] == [(30, None), (38.5, 5)]
     assert "1 of 2 runs" in as_text(sections(*records))
+
+
+def test_bleus_that_were_scored_differently_are_neither_pooled_nor_ranked():
+    records = [trained([30], facts={"bleu_signature": f"nrefs:1|tok:{name}|version:2"}) for name in ("13a", "zh")]
+    assert len(rows(*records)) == 2 and as_text(sections(*records)).count("Train with") == 2
+
+
+def test_a_starting_model_is_known_by_its_content():
+    origins = [("a/best.pt", "11"), ("b/best.pt", "11"), ("a/best.pt", "22")]
+    records = [record(facts={"origin": {"path": path, "sha256": digest}}) for path, digest in origins]
+    assert [row["runs"] for row in rows(*records)] == [2, 1]
