@@ -13,7 +13,7 @@ from nmt.model.families import DEFAULT_FAMILY
 from nmt.model.family import ModelConfig
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp64", "fp16_pure")
-BACKENDS = ("auto", "fused", "explicit", "reference")
+BACKENDS = ("auto", "fused", "graphed", "explicit", "reference")
 MAX_BEAM_SIZE = 1000
 
 
@@ -64,6 +64,7 @@ class TrainConfig(RunConfig):
     max_seconds: float | None = None
     max_epochs: int | None = None
     resume: str | None = None
+    init_from: str | None = None  # a model to start from, with its shape and tokenizers
     profile: bool = False
     objective: str = "rate"  # what a run hands to a sweeper
     plan: PlanConfig = field(default_factory=PlanConfig)
@@ -104,6 +105,8 @@ class TrainConfig(RunConfig):
             raise UserError("optim.decay=inverse_sqrt needs optim.warmup_steps, which sets its time scale.")
         self.data.validate()
         self.plan.validate()
+        if self.init_from == "":
+            raise UserError("init_from is empty. Give it a value, or leave it out.")
         self._require_measurable_objective()
 
     def _require_measurable_objective(self) -> None:

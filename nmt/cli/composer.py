@@ -22,12 +22,14 @@ from nmt.cli.hydra_internals import start_hydra
 from nmt.data.paths import Files
 from nmt.errors import UserError
 from nmt.files import bundled
-from nmt.model.families import DEFAULT_FAMILY, FAMILIES, family_named, keys_of
+from nmt.model.families import DEFAULT_FAMILY, FAMILIES, family_named, keys_of, model_settings
+from nmt.model.family import ModelConfig
 from nmt.reporting.settings import flatten
 
 ROOT = "command"
 AUTOMATIC = "auto"  # as hydra.run.dir or hydra.sweep.subdir: name the folder by its settings
 MODEL_KEYS = [f"model.{key}" for family in FAMILIES.values() for key in keys_of(family)]
+NAMED_AGAIN = [key for family in FAMILIES.values() for key in family.named_again]
 PLUGINS = {"submitit": "hydra-submitit-launcher", "optuna": "hydra-optuna-sweeper"}
 _FOLDERS = {"run": {"dir": AUTOMATIC}, "sweep": {"dir": AUTOMATIC, "subdir": AUTOMATIC}}
 
@@ -41,7 +43,7 @@ class Composer:
 
     def __init__(self, name: str, schema: type, config_dir: str | None = None) -> None:
         self.name, self.schema = name, schema
-        self.has_model = "model" in get_type_hints(schema)
+        self.has_model = get_type_hints(schema).get("model") is ModelConfig
         self.defaults = OmegaConf.structured(schema)
         self.keys = list(flatten(OmegaConf.to_container(self.defaults)))
         if self.has_model:
@@ -55,6 +57,13 @@ class Composer:
         self.start_from({})
 
     def start_from(self, stored: dict[str, Any]) -> None:
+        """A stored file can name no code to import: neither a model's class nor anything of Hydra's."""
+        if unknown := [key for key in stored if key not in get_type_hints(self.schema)]:
+            raise UserError(f"The stored settings have an unknown key, {unknown[0]}.")
+        if "model" in stored:
+            stored = stored | {
+                "model": {key: stored["model"][key] for key in stored["model"] if key not in NAMED_AGAIN}
+            }
         store = ConfigStore.instance()
         store.store("schema", self._open_schema())
         store.store("stored", stored)
@@ -63,10 +72,13 @@ class Composer:
         store.store(ROOT, {"defaults": layers, "hydra": _FOLDERS | {"output_subdir": None}})
 
     def _open_schema(self) -> type:
-        """Which `model.*` keys exist depends on the family, so while composing they are a plain dictionary."""
+        """Which `model.*` keys exist depends on the family, so while composing they are a plain dictionary.
+
+        It starts empty, and so holds only what was asked for.
+        """
         if not self.has_model:
             return self.schema
-        model = field(default_factory=lambda: {"family": DEFAULT_FAMILY.family})
+        model: Any = field(default_factory=dict)
         return make_dataclass(self.schema.__name__, [("model", dict[str, Any], model)], bases=(self.schema,))
 
     def parse(self, arguments: list[str], sweep: bool = False) -> list[Override]:
@@ -77,8 +89,10 @@ class Composer:
             bare = key.lstrip("+")
             if not equals and not key.startswith("~"):
                 raise UserError(f"Expected key=value, not {argument}.")
-            if bare in self.keys or (bare.isidentifier() and (bundled("conf") / bare).is_dir()):
-                key = f"++{bare}" if bare in MODEL_KEYS else bare
+            if self.has_model and bare.startswith("model."):
+                key = f"++{bare}"  # its family judges it later
+            elif bare in self.keys or (bare.isidentifier() and (bundled("conf") / bare).is_dir()):
+                key = bare
             elif not re.match(r"~|hydra[./]", bare) and bare not in self.loader.list_groups(""):
                 raise self._unknown(bare)
             with self.explained():
@@ -143,7 +157,9 @@ class Composer:
             defaults = self.defaults
             if self.has_model:
                 defaults = OmegaConf.structured(self.schema)
-                defaults.model = family_named(composed.model.get("family"), composed.model)
+                asked: Any = OmegaConf.to_container(own.model)
+                own.model = model_settings({"family": DEFAULT_FAMILY.family} | asked)
+                defaults.model = family_named(own.model.family)
             return OmegaConf.merge(defaults, own)
 
     def folder(self, composed: DictConfig, key: str) -> Path | None:

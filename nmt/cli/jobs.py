@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from nmt.cli.composer import Composer
+from nmt.cli.fine_tuning import Origins
 from nmt.cli.hydra_internals import Callbacks
 from nmt.config import RunConfig
 from nmt.errors import UserError
@@ -28,16 +28,16 @@ class Outcome(NamedTuple):
     records: list[Record]
 
 
-@dataclass(frozen=True)
 class Invocation:
-    composer: Composer
-    function: str  # "module:function"
-    argv: list[str]
+    def __init__(self, composer: Composer, function: str, argv: list[str]) -> None:
+        self.composer, self.function, self.argv = composer, function, argv
+        self.origins = Origins(composer)
 
     def checked(self, composed: DictConfig) -> RunConfig:
         for key, advice in REFUSED.items():
             if OmegaConf.select(composed, key):
                 raise UserError(f"{key} is not supported, because a run has a process of its own. {advice}.")
+        self.origins.fill_in(composed)
         config = self.composer.settings(composed)
         if hasattr(config, "data"):
             config.data.make_paths_absolute()

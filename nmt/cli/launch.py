@@ -10,8 +10,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from nmt.cli.composer import ROOT, Composer
+from nmt.cli.fine_tuning import require_outside_origin
 from nmt.cli.jobs import Invocation, Outcome, as_hydra_job, typed
 from nmt.cli.multirun import run_sweep
+from nmt.model.families import with_names_given_again
 from nmt.runs import folders, single
 from nmt.runs.torchrun import is_first_rank
 
@@ -24,6 +26,7 @@ def launch(invocation: Invocation, overrides: list[Override], multirun: bool) ->
     composed, folder = _with_resumed_settings(invocation.composer, overrides, composed)
     composed.hydra.mode = RunMode.RUN
     config = invocation.checked(composed)
+    require_outside_origin(folder, config)
     if not is_first_rank():
         record = single.run_beside_first_rank(invocation.job(config, folder or Path(os.devnull)))
         return Outcome(single.exit_code(record), [record])
@@ -44,8 +47,12 @@ def _with_resumed_settings(
     chosen = composer.folder(composed, "hydra.run.dir")
     resumed = _folder_to_resume(composed, chosen)
     if resumed:
-        composer.start_from(folders.load_settings(resumed)["config"] | {"resume": None})
+        stored = folders.load_settings(resumed)["config"]
+        composer.start_from(stored | {"resume": None})
         composed = composer.compose(overrides)
+        with_names_given_again(stored["model"], composed.model, resumed)
+        if composed.init_from:  # so that the first command can be repeated with resume=
+            composed.init_from = str(Path(composed.init_from).expanduser().absolute())
         composed.resume = str(resumed)
         if chosen and chosen.resolve() != resumed.resolve() and is_first_rank():
             print(f"A resumed run continues in {resumed}, so hydra.run.dir is not used.", file=sys.stderr)

@@ -18,6 +18,7 @@ from omegaconf import DictConfig
 from nmt.checks import require_choice
 from nmt.cli import grid
 from nmt.cli.composer import ROOT
+from nmt.cli.fine_tuning import require_outside_origin
 from nmt.cli.jobs import Invocation, Outcome, as_hydra_job, is_basic, objective_of, typed
 from nmt.config import RunConfig, TrainConfig
 from nmt.data.progress import progress
@@ -134,6 +135,7 @@ class _Multirun:
         if (key := (number, *cell)) not in self._checked:
             composed = self._compose(cell, number)
             config = self.invocation.checked(composed)
+            require_outside_origin(self.composer.folder(composed, "hydra.sweep.dir"), config)
             if isinstance(config, TrainConfig) and _is_only_timed(config):
                 config.checkpoint.min_seconds = BRIEF_CELL_SECONDS
             self._checked[key] = config, self.composer.folder(composed, "hydra.sweep.subdir")
@@ -151,7 +153,7 @@ class _Multirun:
         own = [setting for setting in settings if setting not in fixed] or settings
         job = self.invocation.job(config, self.sweep.folder / (subfolder or folders.name_from(own)))
         label = f"[{number + 1}{f'/{self.size}' if self.size else ''}] {' '.join(map('='.join, own))}"
-        return self.sweep.place(PlannedRun(job, label, folders.stored_form(config, with_inputs=True)))
+        return self.sweep.place(PlannedRun(job, label, folders.stored_form(config, folders.input_digests(config))))
 
     def _run_batch(self, cells: Sequence[Sequence[str]], first_number: int) -> list[JobReturn]:
         runs = [self._plan(cell, number) for number, cell in enumerate(cells, first_number)]

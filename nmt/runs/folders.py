@@ -96,12 +96,20 @@ def load_record(folder: Path) -> record.Record | None:
     return None
 
 
-def stored_form(config: RunConfig, with_inputs: bool = False) -> dict[str, Any]:
-    """A sweep's cell also stores a digest of each input file."""
-    settings = {"schema": SETTINGS_SCHEMA, "config": asdict(config)}
-    if with_inputs and (data := getattr(config, "data", None)):
-        settings["inputs"] = {role: _digest(path) for role, path in data.inputs().items()}
-    return settings
+def stored_form(config: RunConfig, inputs: dict[str, str] | None = None) -> dict[str, Any]:
+    """A sweep's cell also stores the digests of its `inputs`."""
+    return {"schema": SETTINGS_SCHEMA, "config": asdict(config)} | ({} if inputs is None else {"inputs": inputs})
+
+
+def input_digests(config: RunConfig, earlier: dict[str, str] | None = None) -> dict[str, str]:
+    """A resumed cell has `earlier` ones, and no longer needs the model that it started from."""
+    data = getattr(config, "data", None)
+    digests = {role: _digest(path) for role, path in data.inputs().items()} if data else {}
+    if origin := getattr(config, "init_from", None):
+        from nmt.training.origin import describe
+
+        digests["init_from"] = (earlier or {}).get("init_from") or describe(origin)["sha256"]
+    return digests
 
 
 def identity(settings: dict[str, Any]) -> str:

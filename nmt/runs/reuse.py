@@ -52,4 +52,7 @@ def blank_record(config: RunConfig, folder: Path) -> Record:
 
 def _facts(record: Record) -> list[str | None]:
     versions = record.machine.get("versions") or {}
-    return [*map(versions.get, PACKAGES), record.machine.get("device_name"), record.backend]
+    # Only trying shows that a user's module cannot be graphed, and the same settings fall back the same way again.
+    has_fallen_back = record.backend == "reference" and record.config["backend"] != "reference"
+    backend = "graphed" if has_fallen_back else record.backend
+    return [*map(versions.get, PACKAGES), record.machine.get("device_name"), backend]

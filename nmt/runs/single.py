@@ -101,8 +101,10 @@ def require_usable_folder(job: Job) -> None:
 
 def run_alone(job: Job) -> Record:
     """Run and report, in a folder that this process has claimed."""
-    is_a_cell = job.is_resumed and "inputs" in folders.load_settings(job.folder)
-    attempt = Attempt(job, folders.stored_form(job.config, with_inputs=is_a_cell))
+    inputs = folders.load_settings(job.folder).get("inputs") if job.is_resumed else None
+    if inputs is not None:  # it is a sweep's cell, which the sweep must still recognise
+        inputs = folders.input_digests(job.config, inputs)
+    attempt = Attempt(job, folders.stored_form(job.config, inputs))
     try:
         record = attempt.run()
     except UserError as error:

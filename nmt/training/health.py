@@ -17,6 +17,7 @@ from nmt.training.update import Updater
 DIVERGED_UPDATES = 50  # in a row; a shorter spike may pass
 DIVERGED_AT_THE_END = 3
 COLLAPSE_MARGIN = 1.0  # nats a token
+TOKENS_TO_JUDGE_BY = 100
 GENTLER_STEPS = "Lower optim.lr, or add optim.warmup_steps."
 
 
@@ -38,6 +39,7 @@ class Report(NamedTuple):
 @dataclass
 class Health:
     chance: float  # the loss of a uniform guess
+    is_fine_tuning: bool = False
     steps: int = 0
     skipped: int = 0
     first_loss: float | None = None
@@ -69,11 +71,21 @@ class Health:
         self.skipped += report.outcome == Outcome.SKIPPED
         self.first_loss = loss if self.first_loss is None else self.first_loss
         self.recent = [*self.recent[1 - POOL_BATCHES :], (loss, target_tokens)]
-        self.high_streak = self.high_streak + 1 if loss > 2 * self.chance else 0
-        if self.steps % POOL_BATCHES == 0:
+        # On unfamiliar text, a trained model may start out far worse than chance.
+        usual = max(self.chance, self.first_loss) if self.is_fine_tuning else self.chance
+        self.high_streak = self.high_streak + 1 if loss > 2 * usual else 0
+        if self.steps % POOL_BATCHES == 0 or self._has_just_shown_its_skill:
             self._lower_collapse_loss()
         if self.high_streak >= DIVERGED_UPDATES:
             raise self.divergence()
+
+    @property
+    def _has_just_shown_its_skill(self) -> bool:
+        """A model that starts out good can collapse within its first pool, so it is judged by its first updates."""
+        if not self.is_fine_tuning or self.collapse_loss < math.inf:
+            return False
+        is_good = all(loss < self.chance - COLLAPSE_MARGIN for loss, _ in self.recent)
+        return is_good and sum(tokens for _, tokens in self.recent) >= TOKENS_TO_JUDGE_BY
 
     def _lower_collapse_loss(self) -> None:
         """A third of the way back to chance, and well clear of the scatter between batches."""

@@ -38,6 +38,22 @@ def require_same_corpus(corpus: Corpus, team: Team) -> None:
         raise UserError(f"Rank {other[0]} has another corpus than rank 0. Give every node the same files.")
 
 
+def lack_of_search(config: TrainConfig, corpus: Corpus) -> str | None:
+    """For a model that cannot translate: what the run must do without. Refuses settings that depend on BLEU."""
+    if config.is_short_benchmark or not (corpus.valid or corpus.test):
+        return None
+    cause = "The model has no start and step methods, so it cannot translate"
+    needs = {
+        "validation.patience": config.validation.patience is not None,
+        "validation.target_bleu": config.validation.target_bleu is not None,
+        "objective": config.objective != "rate",
+    }
+    if keys := [key for key, is_needed in needs.items() if is_needed]:
+        raise UserError(f"{cause}, and {keys[0]} needs BLEU. Add those methods, or leave out that setting.")
+    log.warning(note := f"{cause}: it is neither validated nor tested, and its last weights stand for its best.")
+    return note
+
+
 def require_work_left(config: TrainConfig, state: State, corpus: Corpus) -> None:
     """A run that was stopped after its last update has yet to validate, test and report."""
     if config.resume and state.has_finished(config, len(corpus)) and _has_reported(Path(config.resume)):

@@ -9,11 +9,13 @@ from itertools import islice
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from nmt.config import TrainConfig
 from nmt.data.batches import POOL_BATCHES, Batches, BySentences, ByTokens, Place, Shape
 from nmt.data.corpus import Corpus
 from nmt.data.prepare import prepare
+from nmt.data.tokenizers import from_state
 from nmt.engine.backends import Backend, select_backend
 from nmt.errors import UserError
 from nmt.files import checkpoint_path
@@ -22,14 +24,23 @@ from nmt.measure import phase
 from nmt.measure.device import Precision, select_device, select_precision
 from nmt.measure.memory import limit_memory, memory_status, out_of_memory
 from nmt.measure.record import Failure, Record, Status
+from nmt.model.family import StoredModel
 from nmt.model.interface import Model
 from nmt.signals import handling
 from nmt.training import checkpoint, results
 from nmt.training.auto_batch import MOST_ROWS, largest_rows
+from nmt.training.checkpoint import Checkpoint
 from nmt.training.health import TrainingFailed
 from nmt.training.loop import Loop
 from nmt.training.monitor import Monitor
-from nmt.training.preflight import announce_saving, require_room_for, require_same_corpus, require_work_left
+from nmt.training.origin import read_origin
+from nmt.training.preflight import (
+    announce_saving,
+    lack_of_search,
+    require_room_for,
+    require_same_corpus,
+    require_work_left,
+)
 from nmt.training.profiling import profile_updates
 from nmt.training.ranks import PeerLost, Team, join_team
 from nmt.training.state import load_earlier, starting_state
@@ -70,7 +81,11 @@ def run(config: TrainConfig, folder: Path) -> Record:
 
 def select_arithmetic(config: TrainConfig, device: torch.device) -> tuple[Precision, Backend]:
     precision = select_precision(config.precision, device)
-    return precision, select_backend(config.backend, device, precision)
+    return precision, select_backend(config.backend, device, precision, config.model)
+
+
+def _vocab_sizes(corpus: Corpus) -> tuple[int, int]:
+    return corpus.source.tokenizer.vocab_size, corpus.target.tokenizer.vocab_size
 
 
 class _Run:
@@ -81,6 +96,7 @@ class _Run:
         self.team, self.stop, self.heeding_signals = Team(), StopRequest(), ExitStack()
         self.loop: Loop | None = None
         self.changes_optimizer = False
+        self.notes: list[str] = []
         self.record = results.new_record(config, self.device, self.precision, self.backend.name)
 
     def train(self) -> None:
@@ -89,13 +105,11 @@ class _Run:
             limit_memory(self.device, config.memory_limit_gb)
         self.team = join_team(self.device)  # first, for joining has a time limit and preparing a corpus has none
         announce_saving(config)
-        phase.enter("loading data")
-        corpus = prepare(config.data, joint=config.model.shares_vocabulary)
-        require_same_corpus(corpus, self.team)
-        results.describe_corpus(self.record, corpus)
-        self.loop = loop = self._build(corpus)
+        self.loop = loop = self._load_and_build()
         phase.enter("warm-up")
-        self._warm_up(loop.updater, corpus)
+        self._warm_up(loop.updater, loop.corpus)
+        backend = loop.updater.backend
+        results.describe_backend(self.record, backend.name, self.notes + ([backend.note] if backend.note else []))
         self.team.gather(None)
         results.describe_start_up(self.record)
         self.heeding_signals.enter_context(handling(self.stop.note))  # until now there was nothing to save
@@ -132,14 +146,27 @@ class _Run:
         remedy = f"It has a checkpoint: continue with resume={self.folder}." if saved else None
         return Failure(f"Interrupted during {phase.current()}, after update {steps:,}.", remedy, phase.current(), steps)
 
-    def _build(self, corpus: Corpus) -> Loop:
+    def _load_and_build(self) -> Loop:
+        config = self.config
+        phase.enter("loading the model")
+        saved = load_earlier(config, "last")
+        origin = None if saved else read_origin(config)
+        tokenizers = (origin.source_tokenizer, origin.target_tokenizer) if origin else None
+        if saved and config.init_from:
+            tokenizers = from_state(saved.source_tokenizer), from_state(saved.target_tokenizer)
+        phase.enter("loading data")
+        corpus = prepare(config.data, config.model.shares_vocabulary, tokenizers)
+        require_same_corpus(corpus, self.team)
+        results.describe_corpus(self.record, corpus)
+        return self._build(corpus, saved, origin)
+
+    def _build(self, corpus: Corpus, saved: Checkpoint | None, origin: StoredModel | None) -> Loop:
         config, shares = self.config, self.team.size * self.config.accumulate
         phase.enter("building the model")
-        saved = load_earlier(config, corpus, "last")
         state = starting_state(config, corpus, saved)
         require_work_left(config, state, corpus)
-        with torch.device("meta"):
-            parameters = sum(parameter.numel() for parameter in self._model(corpus).parameters())
+        results.describe_origin(self.record, state.origin)
+        parameters = config.model.parameter_count(*_vocab_sizes(corpus))
         require_room_for(parameters, self.precision, self.device, config.memory_limit_gb)
         sizing: BySentences | ByTokens
         if config.batch_tokens:
@@ -152,10 +179,12 @@ class _Run:
         results.describe_size(self.record, self.team.size, parameters, state.batch_size)
 
         model = self._model(corpus)
-        if saved:
-            model.to(self.precision.master).load_state_dict(saved.weights)
+        if earlier := saved or origin:
+            self._load_weights(model, earlier.weights)
         else:
             model.initialize(config.seed)
+        if not model.can_search and (note := lack_of_search(config, corpus)):
+            corpus, self.notes = replace(corpus, valid=None, test=None), [note]
         updater = self._updater(model, sizing.shapes())
         updater.share_weights()
         if saved and saved.training:
@@ -168,14 +197,23 @@ class _Run:
         return Loop(config, self.folder, stepper, state, self.stop)
 
     def _model(self, corpus: Corpus) -> Model:
-        return self.config.model.build(corpus.source.tokenizer.vocab_size, corpus.target.tokenizer.vocab_size)
+        return self.config.model.build(*_vocab_sizes(corpus))
+
+    def _load_weights(self, model: Model, weights: dict[str, Tensor]) -> None:
+        try:
+            model.to(self.precision.master).load_state_dict(weights)
+        except RuntimeError as error:
+            if "state_dict" not in str(error):
+                raise
+            owner = self.config.resume or self.config.init_from
+            raise UserError(f"The weights in {owner} do not fit the model: {' '.join(str(error).split())}") from error
 
     def _updater(self, model: Model, shapes: list[Shape]) -> Updater:
         config = self.config
         updater = Updater(
             model, config.optim, self.backend, self.device, self.precision, shapes, self.team, config.accumulate > 1
         )
-        if self.backend.graphs and max(shape.rows for shape in shapes) > MOST_ROWS:
+        if self.backend.kernels == "fused" and max(shape.rows for shape in shapes) > MOST_ROWS:
             raise UserError(f"The fused path takes at most {MOST_ROWS:,} sentences in one pass. Raise accumulate.")
         return updater
 

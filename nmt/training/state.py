@@ -11,13 +11,13 @@ from nmt.data.batches import Place
 from nmt.data.corpus import Corpus
 from nmt.errors import UserError
 from nmt.files import Which, checkpoint_path
-from nmt.training import checkpoint
+from nmt.training import checkpoint, origin
 from nmt.training.checkpoint import Checkpoint
 from nmt.training.health import Health
 from nmt.training.quality import Quality
 from nmt.training.update import Updater
 
-FIXED_ON_RESUME = ("batch_size", "batch_tokens", "seed")  # changing one would lose the place in the data
+FIXED_ON_RESUME = ("batch_size", "batch_tokens", "seed", "init_from")  # the first three decide the place in the data
 
 
 @dataclass
@@ -25,6 +25,7 @@ class State:
     health: Health
     quality: Quality = field(default_factory=Quality)
     batch_size: int | None = None  # what batch_size=auto chose
+    origin: dict[str, str] | None = None  # the path and digest of init_from
     steps: int = 0
     sentences: int = 0
     seconds: float = 0.0  # of training, up to the checkpoint
@@ -52,9 +53,11 @@ class State:
 
 def starting_state(config: TrainConfig, corpus: Corpus, saved: Checkpoint | None) -> State:
     if saved and saved.training:
+        require_same_data(config, corpus, saved)
         state = State.restore(saved.training["state"])
     else:
-        state = State(Health(chance=math.log(corpus.target.tokenizer.vocab_size)))
+        state = State(Health(math.log(corpus.target.tokenizer.vocab_size), is_fine_tuning=bool(config.init_from)))
+        state.origin = origin.describe(config.init_from) if config.init_from else None
     if corpus.valid:
         yardstick = hashlib.sha256(ascii([corpus.valid, config.validation.beam_size]).encode()).hexdigest()
         if state.quality.yardstick not in (None, yardstick):  # the earlier scores say nothing about the coming ones
@@ -74,7 +77,7 @@ def snapshot(config: TrainConfig, corpus: Corpus, updater: Updater, state: State
     return Checkpoint(asdict(config), dict(updater.weights.model.state_dict()), *_tokenizers(corpus), training)
 
 
-def load_earlier(config: TrainConfig, corpus: Corpus, which: Which) -> Checkpoint | None:
+def load_earlier(config: TrainConfig, which: Which) -> Checkpoint | None:
     """A checkpoint of the run that is being resumed, if it came far enough to save one."""
     if config.resume is None or not checkpoint_path(Path(config.resume), which).exists():
         return None
@@ -83,13 +86,16 @@ def load_earlier(config: TrainConfig, corpus: Corpus, which: Which) -> Checkpoin
     for key in (*shape, *FIXED_ON_RESUME):
         if (before := _lookup(saved.config, key)) != _lookup(now, key):
             raise UserError(f"{key} cannot change on resume: {config.resume} was trained with {key}={before}.")
+    return saved
+
+
+def require_same_data(config: TrainConfig, corpus: Corpus, saved: Checkpoint) -> None:
     if saved.training:
         has_same_data = saved.training["corpus"] == corpus.fingerprint
     else:  # only last.pt knows its corpus
         has_same_data = (saved.source_tokenizer, saved.target_tokenizer) == _tokenizers(corpus)
     if not has_same_data:
         raise UserError(f"The training data or its data.* settings have changed since {config.resume} was saved.")
-    return saved
 
 
 def _tokenizers(corpus: Corpus) -> tuple[dict[str, Any], dict[str, Any]]:

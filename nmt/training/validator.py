@@ -9,7 +9,7 @@ from nmt.config import TrainConfig
 from nmt.data.corpus import Corpus, HeldOut
 from nmt.training import checkpoint
 from nmt.training.monitor import Monitor
-from nmt.training.state import State, load_earlier, snapshot
+from nmt.training.state import State, load_earlier, require_same_data, snapshot
 from nmt.training.stopping import StopRequest
 from nmt.training.update import Updater
 from nmt.training.validation import Evaluation, evaluate, log_evaluation
@@ -23,7 +23,9 @@ class Validator:
     ) -> None:
         self.config, self.folder, self.corpus = config, folder, corpus
         self.updater, self.monitor, self.stop = updater, monitor, stop
-        earlier = load_earlier(config, corpus, "best")
+        earlier = load_earlier(config, "best")
+        if earlier:
+            require_same_data(config, corpus, earlier)
         self.best_weights = earlier.weights if earlier else None
         # best.pt may be newer than the state that was resumed, or have been chosen on another validation set.
         self.knows_best_score = earlier is None
@@ -57,12 +59,16 @@ class Validator:
     def evaluate_best(self, held_out: HeldOut) -> Evaluation:
         if self.best_weights is None:
             return self._evaluate(held_out)
-        weights, latest = self.updater.weights, self._copy_of_weights()
+        latest = self._copy_of_weights()
         try:
-            weights.load(weights.master, self.best_weights)
+            self._load(self.best_weights)
             return self._evaluate(held_out)
         finally:
-            weights.load(weights.master, latest)
+            self._load(latest)
+
+    def _load(self, weights: dict[str, Tensor]) -> None:
+        self.updater.weights.model.load_state_dict(weights)  # with its buffers
+        self.updater.weights.refresh_copies()
 
     def _copy_of_weights(self) -> dict[str, Tensor]:
         return {name: weight.to("cpu", copy=True) for name, weight in self.updater.weights.model.state_dict().items()}

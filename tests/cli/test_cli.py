@@ -48,7 +48,7 @@ def echo(*arguments):
         ("model.dim=null", "model.dim: "),
         ("batch_size=-4", "batch_size must be"),
         ("batch_size=2.5", "batch_size"),
-        ("model=huge", "model must be one of base, large"),
+        ("model=huge", "model must be one of base, custom, large"),
         ("+sweep=all", "sweep must be one of nematus, quick"),
         ("data.source=no.en data.target=no.de", "no.en does not exist"),
         ("precision=fp16,fp32", "Add -m"),
