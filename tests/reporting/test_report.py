@@ -106,6 +106,14 @@ def test_settings_that_follow_the_hidden_size_neither_clutter_names_nor_split_it
     assert "model.heads=4" in render.to_markdown(sections(*records), None)
 
 
+def test_a_users_own_model_needs_no_hidden_size(tmp_path, capsys):
+    models = [{"family": "custom", "_target_": "absent.Model", "options": {"widths": [n, n]}} for n in (8, 9)]
+    records = [changed(record(batch_size=size), model=model) for model in models for size in (1, 2)]
+    assert reported(f"runs={save(tmp_path, *records)}") == 0
+    assert "For model.options.widths=[8, 8], use batch_size=1" in capsys.readouterr().out
+    assert board._hparams(records[0])["Model"] == "custom"
+
+
 def test_a_setting_that_follows_no_single_other_is_named():
     records = [changed(record(batch_size=size), optim={"lr": lr}) for size, lr in ((8, 1), (8, 2), (9, 2))]
     records.append(changed(record(batch_size=9, status="oom", dim=9999, memory_limit_gb=4), optim={"lr": 1}))
