@@ -42,6 +42,4 @@ class Origins:
 def require_outside_origin(folder: Path | None, config: RunConfig) -> None:
     origin = getattr(config, "init_from", None)
     if origin and folder and folder.resolve().is_relative_to(Path(origin).resolve()):
-        raise UserError(
-            f"Results cannot go to {folder}, because init_from={origin} is never written to."
-        )
+        raise UserError(f"Results cannot go to {folder}, because init_from={origin} is never written to.")

@@ -16,6 +16,7 @@ from nmt.hardware.case import CPU, Case, Timing
 from nmt.hardware.config import BenchConfig
 from nmt.measure import phase, suspension
 from nmt.measure.cgroup import free_memory_bytes
+from nmt.measure.cores import Tenant
 from nmt.measure.device import is_emulated, select_device, select_precision
 from nmt.measure.machine import machine_facts
 from nmt.measure.memory import limit_memory, memory_status, out_of_memory, peak_memory_bytes
@@ -56,7 +57,9 @@ def run(config: BenchConfig, folder: Path) -> Record:
     )
     config = replace(config, precision=precision.name)  # what precision=auto chose
     cases = list(BENCHMARKS[config.bench].cases(config, device))
-    runner = _Runner(config, device)
+    host_role = CPU if any(case.device == CPU for case in cases) else device  # the CPU's cases want all its cores
+    watch = Watch(device, [Tenant.here(host_role)])
+    runner = _Runner(config, device, watch)
     try:
         with handling(signal.default_int_handler):
             for case in tqdm(cases, desc=config.bench, unit="case", disable=None, leave=False):
@@ -68,7 +71,7 @@ def run(config: BenchConfig, folder: Path) -> Record:
     else:
         _conclude(record)
     # Each case is a figure of its own, so a few bad seconds are enough.
-    record.disturbed = runner.watch.verdict(runner.watch.worst or runner.watch.overall)
+    record.disturbed = watch.verdict(watch.worst or watch.overall)
     record.peak_memory_bytes = peak_memory_bytes(device)
     return record
 
@@ -91,10 +94,9 @@ def _conclude(record: Record) -> None:
 
 
 class _Runner:
-    def __init__(self, config: BenchConfig, device: torch.device) -> None:
-        self.config, self.device = config, device
+    def __init__(self, config: BenchConfig, device: torch.device, watch: Watch) -> None:
+        self.config, self.device, self.watch = config, device, watch
         self.flops_per_s: dict[str, float] = {}  # of each series' latest case
-        self.watch = Watch(device)
 
     def row(self, case: Case) -> dict[str, Any]:
         row: dict[str, Any] = {

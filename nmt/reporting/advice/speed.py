@@ -48,7 +48,7 @@ def advise(study: Study, candidates: Sequence[Variant]) -> Advice:
         learners = [variant for variant in task if all(_learnt(run, runs) for run in variant.good)]
         idle += [variant for variant in task if variant not in learners]
         if learners:
-            winner, lead, *details = _choose(_options(learners))
+            winner, lead, details = _choose(_options(learners))
             subject = spell(chosen(task[0].settings, context))
             advice.paragraphs.append(Lead(f"For {subject}, use {lead}" if subject else f"Use {lead}"))
             advice.paragraphs += [" ".join(details)] if details else []
@@ -93,7 +93,7 @@ def _options(variants: Sequence[Variant]) -> list[Option]:
     return [Option(timed(same[0]), same, rate) for same, rate in rated if rate]
 
 
-def _choose(options: list[Option]) -> tuple[Option, str, *tuple[str, ...]]:
+def _choose(options: list[Option]) -> tuple[Option, str, list[str]]:
     """The winner, its name with its rate, and further sentences."""
     keys = telling_keys([option.settings for option in options])
     keys += [] if "precision" in keys else ["precision"]
@@ -120,7 +120,7 @@ def _choose(options: list[Option]) -> tuple[Option, str, *tuple[str, ...]]:
     elif smaller := [each for each in options if _is_smaller(each, winner)]:
         runner_up = max(smaller, key=lambda option: option.rate.value)
         details.append(f"No smaller batch comes near: {name(runner_up)} is {-_gain(runner_up, winner):.0%} slower.")
-    return winner, f"{name(winner)}: {winner.rate.value:{rate_format(winner.rate.value)}} sentences/s.", *details
+    return winner, f"{name(winner)}: {winner.rate.value:{rate_format(winner.rate.value)}} sentences/s.", details
 
 
 def _baseline(winner: Option, same_batch: list[Option]) -> Option | None:
