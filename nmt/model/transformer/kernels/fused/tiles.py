@@ -49,4 +49,5 @@ def attention(head_width: int, dtype: torch.dtype, short: bool = True, backward:
     if dtype.itemsize > 2:
         return Tile(32, min(columns, 256 // dtype.itemsize), 4)
     registers = (128 if backward else 96) if short and columns <= 64 else None
-    return Tile(64, min(columns, 128), 4, registers=registers)
+    most = 128 if card.current().shared_bytes >= 128 * 1024 else 64
+    return Tile(64, min(columns, most), 4, registers=registers)
