@@ -11,14 +11,14 @@ from pathlib import Path
 import psutil
 from stand_ins import exit_code, train
 
-from nmt.cli import TRAINING, measuring_command
+from nmt.cli import measuring_command
 from nmt.config import TrainConfig
 from nmt.measure.record import Record
 
 RELEASE_0_2_0 = Path(__file__).parent / "fixtures" / "release_0.2.0"
 
 
-def train_for_real(*arguments, function=TRAINING):
+def train_for_real(*arguments, function="faults:run_quickly"):
     return exit_code(measuring_command, "train", TrainConfig, function, [*map(str, arguments)])
 
 

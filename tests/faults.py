@@ -34,9 +34,14 @@ def strike(fault):
         os.kill(os.getpid(), signal.Signals[fault])
 
 
-def run(config, folder):
+def run_quickly(config, folder):
+    """With no fault, and without the waits that make no difference to a result."""
     files.RETRY_AFTER_S, results.describe_peaks = (), lambda *_: None
-    BATCH_BYTES["cpu"], CPU_WARM_UP_SECONDS[False] = 2**24, 0  # to start quickly
+    BATCH_BYTES["cpu"], CPU_WARM_UP_SECONDS[False] = 2**24, 0
+    return train(config, folder)
+
+
+def run(config, folder):
     fault, moment, number = json.loads(Path("fault.json").read_text())
     owner, name = MOMENTS[moment]
     original, calls = getattr(owner, name), itertools.count(1)
@@ -47,4 +52,4 @@ def run(config, folder):
         return original(*arguments)
 
     setattr(owner, name, faulty)
-    return train(config, folder)
+    return run_quickly(config, folder)
