@@ -12,7 +12,8 @@ def score(config: ScoreConfig) -> None:
 
     from nmt.inference.translator import Translator
 
-    for cost in Translator.load(str(config.checkpoint), config.device, config.precision).score(sources, targets):
+    translator = Translator.load(str(config.checkpoint), config.device, config.precision, config.model._target_)
+    for cost in translator.score(sources, targets):
         print(f"{cost:.7f}")
 
 

@@ -34,7 +34,7 @@ def translate(config: TranslateConfig) -> None:
     ]
     translations: list[str] = []
     with writing(Path(config.output).expanduser() if config.output else None, inputs) as output:
-        translator = Translator.load(checkpoint, config.device, config.precision)
+        translator = Translator.load(checkpoint, config.device, config.precision, config.model._target_)
         with tqdm(total=len(sources), unit="line", leave=False, disable=len(sources) <= CHUNK_LINES or None) as bar:
             started = time.perf_counter()
             for start in range(0, len(sources), CHUNK_LINES):

@@ -55,6 +55,10 @@ TABLES = {
     "nematus-releases": lambda: table(
         measured("nematus-releases"), {"precision": "", "workload": "", "0.2.0": ",.0f", "0.3.0": ",.0f"}
     ),
+    "transformer-outside": lambda: table(measured("transformer-outside"), {"reported": ",.0f", "outside": ",.0f"}),
+    "graphed": lambda: table(
+        measured("graphed"), {"precision": "", "workload": "", "sentences/s": ",.0f", "GB": ".2f"}
+    ),
     "arithmetic": lambda: table(measured("arithmetic"), {"case": "", "error": ".1e", "bias": ".1e"}),
     "multi30k-transformer": lambda: table(
         measured("multi30k-transformer"), {"precision": "", "seed": "d", "validation BLEU": ".1f", "test BLEU": ".1f"}

@@ -49,13 +49,13 @@ def _why_not_fused(device: torch.device) -> str | None:
     return None
 
 
-def select_backend(name: str, device: torch.device, precision: Precision, model: Any = None) -> Backend:
+def select_backend(name: str, device: torch.device, precision: Precision, model: Any) -> Backend:
     """`model` is the family's settings."""
     if precision.name == "fp16_pure":
         if name not in ("auto", "reference"):
             raise CannotRunHere(f"precision=fp16_pure runs on backend=reference only, not on backend={name}.")
         return REFERENCE
-    has_passes, on_gpu = model is None or model.explicit_passes() is not None, device.type == "cuda"
+    has_passes, on_gpu = model.explicit_passes() is not None, device.type == "cuda"
     needs_passes = None if has_passes else "needs one of the built-in models"
     obstacles = {
         FUSED: needs_passes or _why_not_fused(device),

@@ -1,6 +1,6 @@
 """The settings of `nmt.translate` and `nmt.score`, with their checks. Imports nothing slow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -20,17 +20,25 @@ Line = TypeVar("Line", str, References)
 
 
 @dataclass
+class OwnModule:
+    _target_: str | None = None  # its class, named again
+
+
+@dataclass
 class InferenceConfig:
-    checkpoint: str | None = None  # a run's folder, a .pt file, or an original Nematus .npz file
+    checkpoint: str | None = None  # a run's folder, a .pt file, a Marian folder or a Nematus .npz file
     device: str | None = None
     precision: str = "fp32"
     encoding: str = "utf-8"  # of the files read; output is always UTF-8
+    model: OwnModule = field(default_factory=OwnModule)
 
     def validate(self) -> None:
         if empty := [key for key, value in vars(self).items() if value == ""]:
             raise UserError(f"{empty[0]} is empty. Give it a value, or leave it out.")
         if not self.checkpoint:
-            raise UserError("Name a model: checkpoint=RUN, checkpoint=FILE.pt or checkpoint=model.npz.")
+            raise UserError(
+                "Name a model: checkpoint=RUN, checkpoint=FILE.pt, checkpoint=MARIAN_FOLDER or checkpoint=model.npz."
+            )
         if not (path := Path(self.checkpoint).expanduser()).exists():
             raise UserError(f"The checkpoint {path} does not exist.")
         require_device(self.device)

@@ -7,17 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from stand_ins import exit_code
 from torch import nn
 from updates import CUDA, full, random_batch, updater
 
 from nmt import Translator
+from nmt.cli import command
 from nmt.config import TrainConfig
 from nmt.data.tokenizers import WhitespaceTokenizer
 from nmt.engine.backends import GRAPHED, REFERENCE
 from nmt.errors import UserError
+from nmt.inference.config import ScoreConfig
 from nmt.model.custom.config import CustomConfig
 from nmt.model.families import model_config
 from nmt.model.family import Totals
+from nmt.score import score
 from nmt.training import checkpoint
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -159,6 +163,10 @@ def test_a_checkpoint_never_imports_the_class_that_it_names(tmp_path, monkeypatc
     with pytest.raises(UserError, match="trained with model._target_=stranger.Model.*give model._target_ again"):
         Translator.load(tmp_path, "cpu")
     assert len(Translator.load(tmp_path, "cpu", target="my_model.BagOfWords").translate(["w2 w3"])) == 1
+    (tmp_path / "text").write_text("w2 w3\n")
+    pairs = [f"checkpoint={tmp_path}", f"source={tmp_path / 'text'}", f"target={tmp_path / 'text'}"]
+    assert exit_code(command, "score", ScoreConfig, score, pairs) == 2
+    assert exit_code(command, "score", ScoreConfig, score, [*pairs, "model._target_=my_model.BagOfWords"]) == 0
     assert not (tmp_path / "ran").exists()
 
 
