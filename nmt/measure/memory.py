@@ -34,8 +34,11 @@ def held_bytes(device: torch.device) -> int:
 
 
 def held_by_others(device: torch.device) -> int | None:
-    """About how much of a GPU other processes hold, if it is more than a desktop's display would."""
-    outside = (Card(device).used_bytes() or 0) - held_bytes(device)
+    """The most that other processes can hold of a GPU, if it is more than a desktop's display would."""
+    if not (used := Card(device).used_bytes()):
+        return None
+    # NVML's figure includes what the driver keeps, which torch leaves out of the card's size.
+    outside = min(used, torch.cuda.get_device_properties(device).total_memory) - held_bytes(device)
     return outside if outside > OWN_OVERHEAD_BYTES else None
 
 
@@ -68,7 +71,7 @@ def out_of_memory(error: BaseException, phase: str, device: torch.device) -> Fai
     message = f"Out of memory on {device} during {phase}: {asked} while holding {held / GB:.2f} GB."
     failure = Failure(message, phase=phase, requested_bytes=requested, held_bytes=held)
     if (others := held_by_others(device)) and held + (requested or 0) <= _allowed_bytes(device):
-        failure.message += f" Other processes held about {others / GB:.1f} GB of the card."
+        failure.message += f" Other processes held up to {others / GB:.1f} GB of the card."
         failure.remedy, failure.held_by_others_bytes = "Run it again when the card is free.", others
     return failure
 

@@ -41,6 +41,8 @@ class Watch:
         self._whole = np.zeros(1 + len(CAUSES))  # the seconds judged, then those lost to each cause
         self._recent: deque[np.ndarray] = deque(maxlen=STRETCH_SPANS)
         self._unjudged = np.zeros(len(Counters._fields))
+        self._last: Counters
+        self._suspensions: int
         self.skip()
 
     @property
@@ -48,11 +50,16 @@ class Watch:
         return _shares(self._whole)
 
     def start(self) -> None:
-        self._last, self._suspensions = self.cores.read(), suspension.count()
+        """NVML's samples from a brief pause count with the next look, since the spans around it may hold none."""
+        has_counted = self._whole[0] or self._unjudged.any()
+        if has_counted and time.monotonic() - self._last.wall < PERIOD_S:
+            self._last, self._suspensions = self.cores.read(), suspension.count()
+        else:
+            self.skip()
 
     def skip(self) -> None:
-        """Start, and also leave out NVML's samples so far, which otherwise count with the next look."""
-        self.start()
+        """Start, leaving out all that happened since the last look."""
+        self._last, self._suspensions = self.cores.read(), suspension.count()
         self._card_since = time.time() + NVML_LAG_S
 
     def look(self) -> None:

@@ -100,7 +100,7 @@ def describe_speed(record: Record, loop: Loop) -> None:
     if loop.updater.device.type == "cuda":
         describe_bound(record, stepper.watch.card_uses)
     if config.batch_size == "auto" and (held := held_by_others(loop.updater.device)):
-        record.warnings.append(f"Other processes held about {held / GB:.1f} GB of the GPU, so a larger batch may fit.")
+        record.warnings.append(f"Other processes held up to {held / GB:.1f} GB of the GPU, so a larger batch may fit.")
     if config.is_short_benchmark:
         saved = "" if config.saves_checkpoints else ", which saves no checkpoint"
         record.warnings.append(

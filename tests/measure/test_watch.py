@@ -65,7 +65,9 @@ def watched(monkeypatch, tmp_path):
     monkeypatch.setattr(cgroup, "throttled_seconds", lambda: spent["quota"])
     monkeypatch.setattr(cores.psutil, "cpu_times", lambda percpu: [SimpleNamespace(**spent)])
     for module in (cores, watch):
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: spent["wall"], time=lambda: 0))
+        monkeypatch.setattr(
+            module, "time", SimpleNamespace(monotonic=lambda: spent["wall"], time=lambda: spent["wall"])
+        )
 
     def through(spans, device=CPU, host=4, threads=4, ranks=1):
         tenant = Tenant.here(CPU)._replace(cores=frozenset(range(host)), threads=threads)
@@ -78,6 +80,7 @@ def watched(monkeypatch, tmp_path):
             watcher.look()
         return watcher
 
+    through.spent = spent
     return through
 
 
@@ -133,6 +136,23 @@ def test_competition_on_the_card(watched, gpu, state, said):
     assert said in verdict(watched([{}], GPU, threads=1))
 
 
+def test_the_card_is_not_asked_about_start_up_or_a_long_pause(watched, gpu, monkeypatch):
+    watcher, asked = watched([], GPU, threads=1), []
+    monkeypatch.setattr(watcher.card, "lost_to_others", lambda since: asked.append(since) or 0.0)
+    for pause in (0.5, 0.5, 9):
+        watched.spent["wall"] += pause
+        watcher.start()
+        watched.spent["wall"] += 1
+        watcher.stop()
+    assert asked == [0.5 + watch.NVML_LAG_S, 1.5, 12 + watch.NVML_LAG_S]
+
+
+def test_others_never_hold_more_than_the_card_has(gpu, monkeypatch):
+    gpu.used = 81 * GB
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: GB)
+    assert memory.held_by_others(GPU) == 79 * GB
+
+
 @pytest.mark.parametrize(("use", "waiting", "is_bound"), [(20, 0.0, True), (92, 0.05, False), (99, 0.4, True)])
 def test_a_gpu_that_mostly_waits_is_host_bound(watched, gpu, use, waiting, is_bound):
     gpu.at_rest = use
@@ -158,7 +178,7 @@ def test_memory_that_others_hold_is_no_finding(gpu, monkeypatch, used_gb, asked_
     monkeypatch.setattr(memory, "_limits", {GPU: limit_gb * GB} if limit_gb else {})
     failure = memory.out_of_memory(torch.OutOfMemoryError(f"Tried to allocate {asked_gb} GiB"), "warm-up", GPU)
     assert memory.memory_status(failure) == status
-    assert ("Other processes held about 78.0 GB" in failure.message) == (status == "error")
+    assert ("Other processes held up to 78.0 GB" in failure.message) == (status == "error")
 
 
 @pytest.mark.parametrize(
