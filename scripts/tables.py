@@ -46,7 +46,32 @@ def headline():
     return table(named, columns | {"ratio": ".2f"})
 
 
+def disturbance():
+    rows = [
+        row
+        | {
+            "idle runs flagged": f"{row['idle runs flagged']} of {len(row['idle sentences/s'])}",
+            "competitors flagged": f"{count_flagged(row['competitors'])} of {len(row['competitors'])}",
+            "what they cost": span([each["cost"] for each in row["competitors"]], ".0%"),
+            "sentences/s, watched": span(row["idle sentences/s"], ",.0f"),
+            "not watched": span(row["unwatched sentences/s"], ",.0f"),
+        }
+        for row in measured("disturbance")
+    ]
+    texts = "idle runs flagged", "competitors flagged", "what they cost", "sentences/s, watched", "not watched"
+    return table(rows, {"device": "", **dict.fromkeys(texts, "s"), "host time in the watch": ".2%"})
+
+
+def count_flagged(competitors):
+    return sum(each["flagged"] for each in competitors)
+
+
+def span(values, spec):
+    return f"{min(values):{spec}} to {max(values):{spec}}"
+
+
 TABLES = {
+    "disturbance": disturbance,
     "headline": headline,
     "nematus-ratios": lambda: table(measured("nematus-ratios"), RATIOS),
     "transformer-ratios": lambda: table(

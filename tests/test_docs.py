@@ -1,4 +1,4 @@
-"""Every documented command that needs no GPU or cluster runs as written, but for a shrunken model."""
+"""Every documented command that needs no GPU or cluster runs as written, but for a shrunken model and grid."""
 
 import json
 import os
@@ -44,6 +44,10 @@ def shrunken(command):
         extra += ["data.vocab_size=120"] * ("custom" in command)
     elif "transformer" in command:
         extra = [each for each in extra if "dim_word" not in each]
+    swept = re.findall(r"(?<= )([\w.]+=[\w.-]+),[\w.,-]+(?= |$)", command)
+    extra += [first for first in swept[1:] if not first.startswith("model.dim=")]  # one list is enough
+    extra += ["precision=fp32"] * ("+sweep=" in command)
+    extra += ["memory_limit_gb=1"] * ("batch_size=auto" in command)
     replaced = {each.partition("=")[0] for each in extra}
     return " ".join([word for word in command.split() if word.partition("=")[0] not in replaced] + extra)
 

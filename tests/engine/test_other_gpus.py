@@ -23,10 +23,10 @@ def transformer(precision, dim, **settings):
 
 # Each setting takes seconds, so the cards share them out. The widest tiles go to the cards with the least room.
 SETTINGS = {
-    "A100": [nematus("fp16", 40, 512), nematus("tf32", 40, 512), transformer("bf16", 512)],
-    "RTX3090": [nematus("bf16", 256, 1024), nematus("fp64", 40, 512), transformer("fp64", 128, activation="gelu")],
-    "L4": [nematus("fp16", 40, 512), nematus("fp32", 80, 1024), transformer("tf32", 128, heads=1, norm="post")],
-    "H100": [nematus("fp16", 40, 512), nematus("bf16", 256, 1024), transformer("bf16", 1024)],
+    "A100": [nematus("tf32", 40, 512), transformer("bf16", 512)],
+    "RTX3090": [nematus("fp64", 40, 512), transformer("fp64", 128, activation="gelu")],
+    "L4": [nematus("fp32", 80, 1024), transformer("tf32", 128, heads=1, norm="post")],
+    "H100": [nematus("fp16", 40, 512), transformer("bf16", 1024)],
     "B200": [transformer("fp16", 512, activation="swish")],
     "RTX5090": [nematus("bf16", 256, 1024), transformer("bf16", 256, heads=1)],
 }
