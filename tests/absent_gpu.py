@@ -17,7 +17,7 @@ from nmt.data.batches import Shape
 from nmt.engine.backends import FUSED
 from nmt.engine.config import OptimConfig
 from nmt.engine.kernels.fused import card
-from nmt.measure.device import PRECISIONS
+from nmt.measure.device import select_precision
 from nmt.model.families import model_config
 from nmt.training.update import Updater
 
@@ -56,11 +56,10 @@ def pretend(name):
 
 
 def weightless_updater(precision, shape, config, words=30_000):
-    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    with torch.device("meta"):
+    with torch.device("meta") as device:
         model = config.build(words, words)
     backend = replace(FUSED, graphs=False)
-    return Updater(model, OptimConfig(), backend, torch.device("meta"), PRECISIONS[precision], [shape])
+    return Updater(model, OptimConfig(), backend, device, select_precision(precision, device), [shape])
 
 
 if __name__ == "__main__":
