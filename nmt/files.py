@@ -10,7 +10,7 @@ from typing import BinaryIO, Literal
 
 RETRY_AFTER_S = (0.25, 0.5, 1.0, 2.0, 4.0)  # together, well inside the time that a batch system gives a run to stop
 
-Which = Literal["last", "best"]
+Which = Literal["last", "best", "diverged"]
 
 
 def bundled(name: str) -> Path:

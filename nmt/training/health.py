@@ -74,10 +74,24 @@ class Health:
         # On unfamiliar text, a trained model may start out far worse than chance.
         usual = max(self.chance, self.first_loss) if self.is_fine_tuning else self.chance
         self.high_streak = self.high_streak + 1 if loss > 2 * usual else 0
-        if self.steps % POOL_BATCHES == 0 or self._has_just_shown_its_skill:
+        if self._has_met_uneven_text:
+            self.collapse_loss = math.inf
+        ends_pool = self.steps % POOL_BATCHES == 0 and len(self.recent) == POOL_BATCHES
+        if ends_pool or self._has_just_shown_its_skill:
             self._lower_collapse_loss()
         if self.high_streak >= DIVERGED_UPDATES:
             raise self.divergence()
+
+    def forget_losses(self) -> None:
+        """For when the coming ones will be on another scale. The model is then judged as a fine-tuned one is."""
+        self.recent, self.collapse_loss, self.is_fine_tuning = [], math.inf, True
+
+    @property
+    def _has_met_uneven_text(self) -> bool:
+        """The first batches were merely easy ones: a collapsed model would not do as well again so soon."""
+        *earlier, latest = (loss for loss, _ in self.recent)
+        is_in_first_pool = self.is_fine_tuning and len(self.recent) < POOL_BATCHES
+        return is_in_first_pool and latest <= self.collapse_loss < max(earlier, default=0)
 
     @property
     def _has_just_shown_its_skill(self) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from nmt.config import TrainConfig
 from nmt.engine.optimizer import LOG_ROWS, learning_rate
+from nmt.files import Which, checkpoint_path
 from nmt.measure import phase
 from nmt.training import checkpoint
 from nmt.training.health import require_finite_weights
@@ -87,6 +88,7 @@ class Loop:
             stretch, time_share = move.stretch, move.time_share
         self._settle()
         if state.health.looks_diverged:
+            self.save()
             raise state.health.divergence()
 
     def validate_last_weights(self) -> None:
@@ -165,12 +167,14 @@ class Loop:
     def _write_checkpoint(self) -> None:
         if self.team.rank or not self.config.keeps_model_after(self.seconds):
             return
-        if self.state.health.looks_diverged:
-            log.warning(f"Update {self.state.steps:,} is not saved, because the loss has blown up.")
-            return
+        which: Which = "last"
+        if self.state.health.looks_diverged:  # which the loss cannot prove, so the training is not thrown away
+            which = "diverged"
+            path = checkpoint_path(self.folder, which)
+            log.warning(f"The loss has blown up, so update {self.state.steps:,} is saved apart, as {path}.")
         doing = phase.current()
         phase.enter("saving a checkpoint")
         lost = sum(self.stepper.watch.overall.values()) * self.stepper.throughput.total.seconds
         state = replace(self.state, seconds=self.seconds, lost_seconds=self.state.lost_seconds + lost)
-        checkpoint.save(self.folder, "last", snapshot(self.config, self.corpus, self.updater, state))
+        checkpoint.save(self.folder, which, snapshot(self.config, self.corpus, self.updater, state))
         phase.enter(doing)

@@ -10,6 +10,7 @@ import torch
 from nmt.config import TrainConfig
 from nmt.data.corpus import Corpus
 from nmt.errors import UserError
+from nmt.files import checkpoint_path
 from nmt.measure import phase
 from nmt.measure.cgroup import usable_memory_bytes
 from nmt.measure.device import Precision
@@ -60,6 +61,15 @@ def require_work_left(config: TrainConfig, state: State, corpus: Corpus) -> None
         raise UserError(
             f"{config.resume} has finished, after {state.steps:,} updates. "
             "To train on, raise its max_steps, max_epochs, max_seconds or validation.patience."
+        )
+
+
+def require_judge_for_best(config: TrainConfig, corpus: Corpus) -> None:
+    """Nothing could replace an old best.pt, and it would stand for the run however long that trained on."""
+    if config.resume and not corpus.valid and (best := checkpoint_path(Path(config.resume), "best")).exists():
+        raise UserError(
+            f"Without a validation set, no later weights could replace {best}. "
+            "Keep a validation set, or move that file away so that the last weights stand for the run."
         )
 
 

@@ -37,13 +37,14 @@ from nmt.training.origin import read_origin
 from nmt.training.preflight import (
     announce_saving,
     lack_of_search,
+    require_judge_for_best,
     require_room_for,
     require_same_corpus,
     require_work_left,
 )
 from nmt.training.profiling import profile_updates
 from nmt.training.ranks import PeerLost, Team, join_team
-from nmt.training.state import load_earlier, starting_state
+from nmt.training.state import load_earlier, starting_state, trains_differently
 from nmt.training.stepper import Stepper
 from nmt.training.stopping import Interrupted, StopRequest
 from nmt.training.update import Updater
@@ -95,7 +96,7 @@ class _Run:
         self.precision, self.backend = select_arithmetic(config, self.device)
         self.team, self.stop, self.heeding_signals = Team(), StopRequest(), ExitStack()
         self.loop: Loop | None = None
-        self.changes_optimizer = False
+        self.trains_differently = False
         self.notes: list[str] = []
         self.record = results.new_record(config, self.device, self.precision, self.backend.name)
 
@@ -125,9 +126,9 @@ class _Run:
             self._profile(loop)
 
     def _train_and_measure(self, loop: Loop) -> None:
-        if self.changes_optimizer and self.team.rank == 0:  # they may do harm that the loss does not show in time
+        if self.trains_differently and self.team.rank == 0:  # it may do harm that the loss does not show in time
             copy = checkpoint.keep_copy_of_last(self.folder, loop.state.steps)
-            log.info(f"The optim.* settings have changed, so the checkpoint from before is kept as {copy}.")
+            log.info(f"The way of training has changed, so the checkpoint from before is kept as {copy}.")
         loop.train()
         if loop.stepper.throughput.step_seconds:  # else an outstanding validation ended it at once
             results.describe_speed(self.record, loop)
@@ -165,6 +166,7 @@ class _Run:
         phase.enter("building the model")
         state = starting_state(config, corpus, saved)
         require_work_left(config, state, corpus)
+        require_judge_for_best(config, corpus)
         results.describe_origin(self.record, state.origin)
         parameters = config.model.parameter_count(*_vocab_sizes(corpus))
         require_room_for(parameters, self.precision, self.device, config.memory_limit_gb)
@@ -189,7 +191,7 @@ class _Run:
         updater.share_weights()
         if saved and saved.training:
             updater.optimizer.load(saved.training["optimizer"])
-            self.changes_optimizer = saved.config["optim"] != asdict(config.optim)
+            self.trains_differently = trains_differently(saved, config)
         resumed_at = None if config.resume is None else state.steps
         monitor = Monitor(self.folder, self.device, resumed_at) if self.team.rank == 0 else None
         batches = Batches(corpus, sizing, config.seed, config.max_epochs)

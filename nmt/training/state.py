@@ -55,6 +55,8 @@ def starting_state(config: TrainConfig, corpus: Corpus, saved: Checkpoint | None
     if saved and saved.training:
         require_same_data(config, corpus, saved)
         state = State.restore(saved.training["state"])
+        if _differ(saved, config, "optim.label_smoothing", *_changeable(config)):  # it and dropout raise the loss
+            state.health.forget_losses()
     else:
         state = State(Health(math.log(corpus.target.tokenizer.vocab_size), is_fine_tuning=bool(config.init_from)))
         state.origin = origin.describe(config.init_from) if config.init_from else None
@@ -63,9 +65,15 @@ def starting_state(config: TrainConfig, corpus: Corpus, saved: Checkpoint | None
         if state.quality.yardstick not in (None, yardstick):  # the earlier scores say nothing about the coming ones
             state.quality = Quality()
         state.quality.yardstick = yardstick
+    else:
+        state.quality = Quality()
     if saved and saved.config["validation"]["target_bleu"] != config.validation.target_bleu:
         state.quality.retarget(config.validation.target_bleu)
     return state
+
+
+def trains_differently(saved: Checkpoint, config: TrainConfig) -> bool:
+    return _differ(saved, config, "optim", *_changeable(config))
 
 
 def snapshot(config: TrainConfig, corpus: Corpus, updater: Updater, state: State | None) -> Checkpoint:
@@ -100,6 +108,15 @@ def require_same_data(config: TrainConfig, corpus: Corpus, saved: Checkpoint) ->
 
 def _tokenizers(corpus: Corpus) -> tuple[dict[str, Any], dict[str, Any]]:
     return corpus.source.tokenizer.state(), corpus.target.tokenizer.state()
+
+
+def _changeable(config: TrainConfig) -> list[str]:
+    return [f"model.{key}" for key in config.model.changeable_on_resume]
+
+
+def _differ(saved: Checkpoint, config: TrainConfig, *keys: str) -> bool:
+    now = asdict(config)
+    return any(_lookup(saved.config, key) != _lookup(now, key) for key in keys)
 
 
 def _lookup(config: dict[str, Any], key: str) -> Any:

@@ -33,7 +33,9 @@ class Validator:
     def validate(self, state: State, seconds: float) -> None:
         held_out, quality, model = self.corpus.valid, state.quality, self.updater.weights.model
         assert held_out is not None
-        if not self.knows_best_score:
+        if self.best_weights is None:  # if best.pt was moved away, its score must not keep out a new one
+            quality.best_bleu = None
+        elif not self.knows_best_score:
             best = self.evaluate_best(held_out)
             quality.set_best(best.bleu, best.loss)
             self.knows_best_score = True

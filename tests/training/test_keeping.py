@@ -14,6 +14,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from nmt.config import CheckpointConfig, TrainConfig, ValidationConfig
 from nmt.data.config import DataConfig
 from nmt.engine.config import OptimConfig
+from nmt.errors import UserError
 from nmt.files import checkpoint_path
 from nmt.measure.watch import Watch
 from nmt.model.nematus.config import NematusConfig
@@ -59,6 +60,7 @@ def test_a_collapse_is_reported_and_spares_the_checkpoint(tmp_path):
     assert (record.status, record.sentences_per_s) == ("diverged", None) and "collapsed" in record.failure.message
     assert good.last_loss < record.last_loss < 2 * record.first_loss
     torch.testing.assert_close(checkpoint.load(tmp_path, "last").weights, before, rtol=0, atol=0)
+    assert checkpoint.load(tmp_path, "diverged").training["state"]["steps"] == 90
     # One such update does the harm, but no loss has shown it yet.
     assert run(replace(BASE, max_steps=81, optim=OptimConfig(lr=0.7), resume=str(tmp_path)), tmp_path).status == "ok"
     kept = torch.load(tmp_path / "checkpoints" / "update-80.pt")["weights"]
@@ -74,6 +76,23 @@ def test_a_collapse_is_a_large_rise_that_has_not_passed(later, collapsed):
     for loss in [1.0] * 40 + later:
         health.observe(Report(10 * loss, 1, 1, 0), 10)
     assert health.looks_diverged == collapsed
+
+
+@pytest.mark.parametrize(("losses", "collapsed"), [([0.1, 9.0, 8.0] * 8, False), ([0.1] + [9.0, 8.0] * 12, True)])
+def test_fine_tuning_on_a_mix_of_easy_and_new_text_is_no_collapse(losses, collapsed):
+    health = Health(chance=6.0, is_fine_tuning=True)
+    for loss in losses:
+        health.observe(Report(100 * loss, 1, 1, 0), 100)
+    assert health.looks_diverged == collapsed
+
+
+def test_a_resume_with_more_label_smoothing_is_no_collapse(tmp_path):
+    run(replace(BASE, max_steps=80), tmp_path)
+    bound = checkpoint.load(tmp_path, "last").training["state"]["health"]["collapse_loss"]
+    smoothed = replace(BASE.optim, label_smoothing=0.7)
+    record = run(replace(BASE, max_steps=85, optim=smoothed, resume=str(tmp_path)), tmp_path)
+    assert record.status == "ok" and record.last_loss > bound
+    assert checkpoint.load(tmp_path, "last").training["state"]["steps"] == 85
 
 
 def scoring(monkeypatch, scores):
@@ -111,6 +130,19 @@ def test_another_validation_set_judges_the_old_best_again(tmp_path, monkeypatch,
     record = run(replace(config, max_steps=3, validation=replace(validation, target_bleu=12)), tmp_path)
     assert [(point["step"], point["bleu"]) for point in record.curve] == [(2, 20), (3, 15)]
     assert record.seconds_to_target_bleu == record.curve[0]["seconds"] < record.curve[1]["seconds"]
+
+
+def test_a_best_that_cannot_be_judged_or_is_gone_does_not_stand_for_the_run(tmp_path, monkeypatch):
+    config = replace(BASE, data=VALIDATED, max_steps=1, validation=ValidationConfig(beam_size=1))
+    scoring(monkeypatch, [(90.0, 1.0), (10.0, 3.0)])
+    run(config, tmp_path)
+    config, best = replace(config, max_steps=2, resume=str(tmp_path)), checkpoint_path(tmp_path, "best")
+    with pytest.raises(UserError, match="Without a validation set"):
+        run(replace(config, data=TEXT), tmp_path)
+    best.unlink()
+    assert run(config, tmp_path).valid_bleu == 10 and best.exists()
+    best.unlink()
+    assert run(replace(config, data=TEXT, max_steps=3), tmp_path).valid_bleu is None
 
 
 def test_competition_before_a_resume_is_not_forgotten(tmp_path, monkeypatch):
