@@ -2,7 +2,6 @@
 
 import copy
 import os
-import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -25,6 +24,7 @@ from nmt.data.progress import progress
 from nmt.errors import UserError
 from nmt.measure.objective import OBJECTIVES, Objective
 from nmt.runs import folders
+from nmt.runs.run_log import tell
 from nmt.runs.single import INTERRUPTED
 from nmt.runs.sweep import PlannedRun, Sweep, run_as_batch_job
 from nmt.runs.torchrun import ranks
@@ -76,7 +76,7 @@ class _Multirun:
         self.sweep = Sweep(folder, swept_keys, self.is_local)
         self.composed.hydra.sweep.dir = str(folder.absolute())
         HydraConfig.instance().set_config(copy.deepcopy(self.composed))  # it makes what it gets read-only
-        print(f"{self.size} cells in {folder}" if self.size else f"A search in {folder}", file=sys.stderr)
+        tell(f"{self.size} cells in {folder}" if self.size else f"A search in {folder}")
         self.context.callbacks.on_multirun_start(config=self.composed, config_name=ROOT)
         interrupted = False
         try:
@@ -146,7 +146,7 @@ class _Multirun:
         try:
             config, subfolder = self._check(cell, number)
         except UserError as error:
-            print(f"[{number + 1}] {' '.join(cell)}\n  refused: {error}", file=sys.stderr)
+            tell(f"[{number + 1}] {' '.join(cell)}\n  refused: {error}")
             self.refusals.append(error)
             return None
         settings, fixed = typed(self.composer.parse(list(cell))), typed(self.space)
@@ -159,10 +159,10 @@ class _Multirun:
         runs = [self._plan(cell, number) for number, cell in enumerate(cells, first_number)]
         pending = {index: run for index, run in enumerate(runs) if run and run.needs_running}
         if kept := sum(map(bool, runs)) - len(pending):
-            print(f"{kept} finished earlier", file=sys.stderr)
+            tell(f"{kept} finished earlier")
         if self.is_local:
             for index, run in pending.items():
-                print(run.label, file=sys.stderr)
+                tell(run.label)
                 self.sweep.queue(run)
                 composed = self._compose(cells[index], first_number + index)
                 as_hydra_job(partial(self.sweep.run_here, run), composed, self.context, run.job.folder)
@@ -188,12 +188,12 @@ class _Multirun:
             lines.append([str(each.input_line) for each in placed])
         task = partial(_run_launched, [run for run, _ in pending])
         launcher = Plugins.instance().instantiate_launcher(self.context, task, self.composed)
-        print(f"Waiting for {len(pending)} jobs.", file=sys.stderr)
+        tell(f"Waiting for {len(pending)} jobs.")
         try:
             launcher.launch(lines, 0)
         except (Exception, KeyboardInterrupt) as error:
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            print(f"Stopped waiting: {cause}\nJobs may still be running; nmt.report will add them.", file=sys.stderr)
+            tell(f"Stopped waiting: {cause}\nJobs may still be running; nmt.report will add them.")
             if isinstance(error, KeyboardInterrupt):
                 raise
 

@@ -11,6 +11,12 @@ LONGEST_SILENCE_S = 30.0
 CLEAR_LINE = "\r\x1b[K"  # of the progress bar, which draws itself again
 
 
+def tell(line: str) -> None:
+    """On stderr, which may be a file on a full disk or a closed pipe. Neither must end a run or a sweep."""
+    with suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
+
+
 class RunLog:
     """Without a folder it says nothing. A write that fails is dropped, because it must not end the run."""
 
@@ -22,8 +28,7 @@ class RunLog:
         self.keep(line)
         if self.folder and (is_warning or not sys.stderr.isatty()):
             start = CLEAR_LINE if sys.stderr.isatty() else f"[{datetime.now():%H:%M:%S}] "
-            with suppress(OSError):
-                print(start + line, file=sys.stderr, flush=True)
+            tell(start + line)
 
     def say_if_silent(self, line: str) -> None:
         if time.monotonic() - self.said_at >= LONGEST_SILENCE_S:

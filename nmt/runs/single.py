@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import sys
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -13,7 +12,7 @@ from nmt.files import with_retries
 from nmt.measure.record import FILE_NAME, Record
 from nmt.reporting.summary import one_line, summarize
 from nmt.runs import folders, torchrun
-from nmt.runs.run_log import LOG_FILE, RunLog
+from nmt.runs.run_log import LOG_FILE, RunLog, tell
 from nmt.runs.supervisor import Job, Supervisor
 
 ERROR_FILE = "error.log"
@@ -92,7 +91,7 @@ def require_usable_folder(job: Job) -> None:
     if job.is_resumed and not folders.can_continue(folder):  # one that was stopped this early starts again
         if (earlier := folders.load_record(folder)) and earlier.status == "ok":
             raise UserError(f"{folder} has no checkpoint to continue from. checkpoint.save=true keeps one.")
-        print(f"{folder} has no checkpoint yet, so it starts from its beginning.", file=sys.stderr)
+        tell(f"{folder} has no checkpoint yet, so it starts from its beginning.")
     if job.kind != "train":
         from nmt.reporting.report import require_free
 
@@ -134,6 +133,6 @@ def run_beside_first_rank(job: Job) -> Record:
         torchrun.tell_other_ranks(supervisor.failed("error", str(error)))
         raise
     if record.status in ("error", "oom") and not supervisor.signals:
-        print(f"{supervisor.traceback or ''}{torchrun.rank_prefix()}{one_line(record)}", file=sys.stderr)
+        tell(f"{supervisor.traceback or ''}{torchrun.rank_prefix()}{one_line(record)}")
         torchrun.tell_other_ranks(record)
     return record

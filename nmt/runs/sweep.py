@@ -1,7 +1,6 @@
 """A sweep: where its cells go, which of them still need running, running them, and its report."""
 
 import signal
-import sys
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -16,7 +15,7 @@ from nmt.measure.record import Record
 from nmt.reporting.summary import one_line
 from nmt.runs import folders
 from nmt.runs.reuse import Platform
-from nmt.runs.run_log import LOG_FILE
+from nmt.runs.run_log import LOG_FILE, tell
 from nmt.runs.single import Attempt, is_finished
 from nmt.runs.supervisor import Job, Supervisor
 
@@ -88,7 +87,7 @@ class Sweep:
             key = _DECIDED_BY.get(supervisor.phase)
             if key and self._all_cells_share(key):
                 raise UserError(record.failure.message)
-        print(f"  {one_line(record)}", file=sys.stderr)
+        tell(f"  {one_line(record)}")
         if supervisor.signals:
             raise KeyboardInterrupt
         return record
@@ -107,7 +106,7 @@ class Sweep:
         disturbed = sum(run.needs_running for run in runs) - unfinished
         counts = {"did not finish": unfinished, "were disturbed": disturbed}
         if said := " and ".join(f"{count} of {len(runs)} cells {what}" for what, count in counts.items() if count):
-            print(f"{said}. To run only those, repeat the command with hydra.sweep.dir={self.folder}", file=sys.stderr)
+            tell(f"{said}. To run only those, repeat the command with hydra.sweep.dir={self.folder}")
         return records
 
 

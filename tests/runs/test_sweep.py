@@ -1,7 +1,9 @@
 import csv
+import errno
 import json
 import os
 import signal
+import sys
 import urllib.request
 from pathlib import Path
 
@@ -308,3 +310,13 @@ def test_a_real_tensorboard_lists_failed_cells_too():
     assert {column["name"]: column["type"] for column in columns}["batch_size"] == "DATA_TYPE_FLOAT64"
     assert {"config", "machine", "diagnosis"} <= set(texts[f"batch_size={KILLED}"])
     assert [tag.lower() for tag in texts["summary"]] == ["report"]
+
+
+def test_a_log_that_cannot_be_written_ends_no_sweep(monkeypatch):
+    def full(text):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.stderr, "write", full)
+        assert sweep("seed=1,2") == 0
+    assert [record.status for record in results().values()] == ["ok", "ok"]
