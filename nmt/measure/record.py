@@ -59,7 +59,7 @@ class Record:
     batch_size: int | None = None
     ranks: int = 1
     parameters: int | None = None
-    corpus: dict[str, Any] | None = None  # name, fingerprint, source_vocab_size, target_vocab_size, dropped
+    corpus: dict[str, Any] | None = None  # name, fingerprint, source_vocab_size, target_vocab_size, dropped, held_out
     origin: dict[str, str] | None = None  # with init_from: the path and sha256 of the model that it started from
     pairs_kept: int | None = None
     pairs_dropped: int | None = None
@@ -164,6 +164,7 @@ class _Corpus(TypedDict):
     source_vocab_size: NotRequired[int]
     target_vocab_size: NotRequired[int]
     dropped: NotRequired[dict[str, int]]
+    held_out: NotRequired[dict[str, str]]
 
 
 class _Window(TypedDict):

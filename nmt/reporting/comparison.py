@@ -18,7 +18,7 @@ from nmt.reporting.variants import tally
 MOST_NAMED = 10
 # Verdicts in capitals fail.
 INCONCLUSIVE, NO_INTERVAL, DISTURBED, MISSING = "INCONCLUSIVE", "NO INTERVAL", "DISTURBED", "MISSING"
-NEWLY_FAILING = "NEWLY FAILING"
+NEWLY_FAILING, BLEU_MISSING = "NEWLY FAILING", "BLEU MISSING"
 _TOO_UNCERTAIN = (
     "Runs that are too short or too noisy cannot rule out a regression. Run them longer or with more seeds, "
     "or judge them by their means with allow_uncertain=true."
@@ -27,6 +27,7 @@ _REMEDIES = {
     INCONCLUSIVE: _TOO_UNCERTAIN,
     NO_INTERVAL: _TOO_UNCERTAIN,
     DISTURBED: "A disturbed run is no evidence. Run it again on idle hardware.",
+    BLEU_MISSING: "A BLEU can be compared only with one from the same held-out sentences, scored in the same way.",
     MISSING: "To compare only the cells that both sides have, give subset=true.",
 }
 
@@ -45,10 +46,19 @@ class Pair:
         return ratio(old, new) if "case" in self.old.work else ratio(new, old)
 
     @property
+    def scored_alike(self) -> set[str]:
+        """The sets on which both sides have a BLEU, from the same sentences and in the same way."""
+        old, new = self.old, self.new
+        if old.method.get("bleu_scoring") != new.method.get("bleu_scoring"):
+            return set()
+        changed = {name for name, value in old.held_out.items() if new.held_out.get(name, value) != value}
+        return (old.bleus.keys() & new.bleus.keys()) - changed
+
+    @property
     def bleu_change(self) -> float | None:
         """The worse of the validation set's and the test set's."""
         old, new = self.old.bleus, self.new.bleus
-        return min((new[name] - old[name] for name in old.keys() & new.keys()), default=None)
+        return min((new[name] - old[name] for name in self.scored_alike), default=None)
 
     @property
     def memory_growth(self) -> float | None:
@@ -65,7 +75,7 @@ class Pair:
             return ["fixed" if new.share_ok else "failed in both"]
         problems = {
             "BLEU DROP": (self.bleu_change or 0) < -limits.max_bleu_drop,
-            "BLEU MISSING": old.bleus.keys() - new.bleus.keys(),
+            BLEU_MISSING: old.bleus.keys() - self.scored_alike,
             "MEMORY GROWTH": (self.memory_growth or 1) > limits.max_memory_growth,
         }
         speed, found = self._speed_verdict(limits), [name for name, applies in problems.items() if applies]

@@ -8,7 +8,7 @@ from nmt.measure.record import Record
 from nmt.measure.statistics import Estimate
 from nmt.reporting.estimates import pool
 from nmt.reporting.settings import flatten, frozen, group
-from nmt.reporting.variants import UNREAD, Variant, hardware_of, pool_records, software_of
+from nmt.reporting.variants import UNREAD, Variant, hardware_of, held_out_fingerprints, pool_records, software_of
 
 _BENCHMARK_SIZES = ("rows", "width", "data.name", "data.vocab_size")  # which a case's name leaves out
 _SOFTWARE = ("release", "torch")
@@ -25,7 +25,8 @@ class Entry:
     figure: Estimate | None  # sentences/s, or a benchmark's seconds
     disturbed: bool
     memory_bytes: float | None = None
-    bleus: dict[str, float] = field(default_factory=dict)  # by the set and the way of scoring
+    bleus: dict[str, float] = field(default_factory=dict)  # by the set
+    held_out: dict[str, str] = field(default_factory=dict)  # the fingerprints of those sets, if known
 
     @property
     def share_ok(self) -> float:
@@ -58,7 +59,8 @@ def _training_entry(variant: Variant) -> Entry:
         variant.rate,
         variant.disturbed,
         max(variant.values("peak_memory_bytes"), default=None),
-        {f"{name} {method.get('bleu_scoring')}": bleu for name, bleu in bleus.items() if bleu is not None},
+        {name: bleu for name, bleu in bleus.items() if bleu is not None},
+        {name: value for run in variant.good for name, value in held_out_fingerprints(run).items()},
     )
 
 

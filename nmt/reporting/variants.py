@@ -18,7 +18,7 @@ from nmt.reporting.settings import flatten, frozen, group
 UNKNOWN_HARDWARE = "unknown hardware"
 UNREAD = "unread"  # starts the stand-in fingerprint of a corpus that no run lived to read
 LENGTH = ("max_steps", "max_seconds", "max_epochs")
-HELD_OUT = ("data.valid_", "data.test_", "data.bleu_tokenizer", "bleu_scoring")
+HELD_OUT = ("data.valid_", "data.test_", "data.bleu_tokenizer", "bleu_scoring", "held_out")
 _CORPUS_SETTINGS = ("data.vocab_size", "data.max_length", "data.tokenizer")
 _NOT_THE_METHOD = (
     *("model.", "data.", "batch_", "checkpoint.", "plan.", *LENGTH),
@@ -111,12 +111,15 @@ def pool_records(records: Sequence[Record]) -> list[Variant]:
     """Seeds are pooled. So are run lengths, unless the runs were trained for a BLEU."""
     scored_texts = {_text(run) for run in records if run.bleu is not None or run.valid_bleu is not None}
     known = {(fact, cause): value for run in records for fact, (value, cause) in _facts(run).items() if value}
+    edited_texts = {text for text, runs in group(records, _text).items() if len({*map(_held_out, runs)} - {None}) > 1}
     variants: dict[Hashable, Variant] = {}
     for record in records:
         # A run that died early takes what it never found out from a run whose settings lead to the same.
         facts = {fact: value or known.get((fact, cause)) for fact, (value, cause) in _facts(record).items()}
         is_scored = _text(record) in scored_texts and any(record.config[key] for key in LENGTH)
         variant = _variant(record, facts, is_scored)
+        if is_scored and _text(record) in edited_texts:  # the files' names no longer tell their scores apart
+            variant.method["held_out"] = _held_out(record)
         variants.setdefault(variant.key(), variant).records.append(record)
     _tell_corpora_apart(list(variants.values()))
     return sorted(variants.values(), key=_reading_order)
@@ -160,6 +163,15 @@ def _variant(record: Record, facts: dict[str, Any], is_scored: bool) -> Variant:
 def _text(record: Record) -> Hashable:
     """Equal for runs on the same sentences, however they are cut into tokens."""
     return frozen({key: x for key, x in record.config["data"].items() if f"data.{key}" not in _CORPUS_SETTINGS})
+
+
+def held_out_fingerprints(record: Record) -> dict[str, str]:
+    """Of the "validation" and "test" sets, as far as they are known."""
+    return (record.corpus or {}).get("held_out", {})
+
+
+def _held_out(record: Record) -> str | None:
+    return " ".join(fingerprint[:6] for fingerprint in held_out_fingerprints(record).values()) or None
 
 
 def _shares_vocabulary(record: Record) -> bool:

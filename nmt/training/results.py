@@ -1,6 +1,7 @@
 """Filling in a training run's record."""
 
 import gc
+import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -10,7 +11,7 @@ import psutil
 import torch
 
 from nmt.config import TrainConfig
-from nmt.data.corpus import Corpus
+from nmt.data.corpus import Corpus, HeldOut
 from nmt.measure import phase, statistics
 from nmt.measure.device import PRECISIONS, Precision, is_emulated
 from nmt.measure.machine import machine_facts
@@ -74,13 +75,19 @@ def describe_failure(record: Record, status: Status, failure: Failure) -> None:
 def describe_corpus(record: Record, corpus: Corpus) -> None:
     record.pairs_kept, record.pairs_dropped = len(corpus), sum(corpus.dropped.values())
     record.warnings += corpus.notes
+    held_out = {"validation": corpus.valid, "test": corpus.test}
     record.corpus = {
         "name": corpus.name,
         "fingerprint": corpus.fingerprint,
         "source_vocab_size": corpus.source.tokenizer.vocab_size,
         "target_vocab_size": corpus.target.tokenizer.vocab_size,
         "dropped": corpus.dropped,
+        "held_out": {name: _fingerprint(each) for name, each in held_out.items() if each},
     }
+
+
+def _fingerprint(held_out: HeldOut) -> str:
+    return hashlib.sha256(ascii([held_out.sources, held_out.references]).encode()).hexdigest()
 
 
 def describe_learning(record: Record, loop: Loop) -> None:

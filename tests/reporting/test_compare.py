@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from examples import benchmark, changed, of_release, on_corpus, save, trained
+from examples import benchmark, changed, of_release, on_corpus, rows, save, trained
 from stand_ins import exit_code, record
 
 from nmt.cli import command
@@ -48,6 +48,18 @@ def test_speed_and_status(judge, new, code, verdict):
 
 def scored(valid_bleu, tokenizer="13a", **facts):
     return trained([valid_bleu], facts={"bleu_signature": f"nrefs:1|tok:{tokenizer}|version:{valid_bleu}"} | facts)
+
+
+def test_scores_on_other_sentences_are_neither_compared_nor_pooled(judge):
+    def on(fingerprint, bleu):
+        made = scored(bleu)
+        made.corpus = made.corpus | {"held_out": {"validation": fingerprint}}
+        return made
+
+    code, text = judge([on("hard", 30)], [on("easy", 31)])
+    assert code == 1 and "BLEU MISSING" in text
+    assert judge([on("hard", 30)], [on("hard", 31)])[0] == judge([scored(30)], [on("hard", 31)])[0] == 0
+    assert sorted(row["valid_bleu"] for row in rows(on("hard", 30), on("hard", 32), on("easy", 90))) == [31, 90]
 
 
 @pytest.mark.parametrize(

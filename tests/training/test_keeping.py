@@ -120,10 +120,11 @@ def test_another_validation_set_judges_the_old_best_again(tmp_path, monkeypatch,
     validation = ValidationConfig(every_steps=1, beam_size=1, target_bleu=50)
     config = replace(BASE, data=VALIDATED, max_steps=1, validation=validation)
     scoring(monkeypatch, [(90.0, 1.0), (10.0, 3.0), (20.0, 2.0), (20.0, 2.0), (15.0, 2.0)])
-    assert run(config, tmp_path).seconds_to_target_bleu
+    assert (first := run(config, tmp_path)).seconds_to_target_bleu
     other = replace(VALIDATED, valid_source=VALIDATED.valid_target)
     record = run(config := replace(config, data=other, max_steps=2, resume=str(tmp_path)), tmp_path)
     assert (record.valid_bleu, record.seconds_to_target_bleu, len(record.curve)) == (20, None, 1)
+    assert record.corpus["held_out"]["validation"] != first.corpus["held_out"]["validation"]
     assert "BLEU 20.00 (the best so far)" in caplog.text
     best, last = (checkpoint.load(tmp_path, which).weights for which in ("best", "last"))
     torch.testing.assert_close(best, last, rtol=0, atol=0)
