@@ -5,6 +5,7 @@ python -m nmt.translate checkpoint=RUN input=test.en reference=test.de
 
 import sys
 import time
+from dataclasses import replace
 from itertools import compress, zip_longest
 from pathlib import Path
 
@@ -35,6 +36,11 @@ def translate(config: TranslateConfig) -> None:
     translations: list[str] = []
     with writing(Path(config.output).expanduser() if config.output else None, inputs) as output:
         translator = Translator.load(checkpoint, config.device, config.precision, config.model._target_)
+        if references and not (config.target_language or config.bleu_tokenizer):  # score as the run did
+            config = replace(
+                config, target_language=translator.target_language, bleu_tokenizer=translator.bleu_tokenizer
+            )
+            config.validate()
         with tqdm(total=len(sources), unit="line", leave=False, disable=len(sources) <= CHUNK_LINES or None) as bar:
             started = time.perf_counter()
             for start in range(0, len(sources), CHUNK_LINES):

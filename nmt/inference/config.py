@@ -59,7 +59,7 @@ class TranslateConfig(InferenceConfig):
     output: str | None = None  # unset: stdout
     reference: Files = None  # also report BLEU and chrF against these
     target_language: str | None = None
-    bleu_tokenizer: str | None = None  # unset: by the target language, or else by the references' script
+    bleu_tokenizer: str | None = None  # unset: by target_language, else as the run did, else by the references
     beam_size: int = 5
 
     def validate(self) -> None:

@@ -27,7 +27,10 @@ def read_model(path: Path, named: Mapping[str, Any] | None = None, building: boo
     tokenizers = from_state(saved.source_tokenizer), from_state(saved.target_tokenizer)
     model = model_config(with_names_given_again(config["model"], named or {}, path) if building else config["model"])
     model.validate()
-    return StoredModel(model, saved.weights, *tokenizers, config["data"]["max_length"])
+    data = config["data"]
+    return StoredModel(
+        model, saved.weights, *tokenizers, data["max_length"], data["target_language"], data["bleu_tokenizer"]
+    )
 
 
 def model_files(path: Path) -> list[Path]:

@@ -34,6 +34,8 @@ class Translator:
     source_tokenizer: Tokenizer
     target_tokenizer: Tokenizer
     trained_length: int = 0  # the most tokens that a training sentence could have
+    target_language: str | None = None  # these two as its run named them, for BLEU
+    bleu_tokenizer: str | None = None
 
     @property
     def max_tokens(self) -> int:
@@ -61,7 +63,8 @@ class Translator:
             model.to(chosen_device).eval().requires_grad_(False)
             if chosen_device.type == "cuda" and model.can_search:
                 beam_search(model, [[EOS]], 2)  # CUDA loads its libraries and kernels on their first use
-        return cls(model, saved.source_tokenizer, saved.target_tokenizer, saved.trained_length)
+        tokenizers = saved.source_tokenizer, saved.target_tokenizer
+        return cls(model, *tokenizers, saved.trained_length, saved.target_language, saved.bleu_tokenizer)
 
     def translate(self, lines: Iterable[str], beam_size: int = 5) -> list[str]:
         """One translation for each line, in order. A line with no visible text gives an empty one."""

@@ -90,6 +90,8 @@ class StoredModel(NamedTuple):
     source_tokenizer: "Tokenizer"
     target_tokenizer: "Tokenizer"
     trained_length: int = 0  # the most tokens that a training sentence could have, if that is known
+    target_language: str | None = None  # these two as its run named them, for BLEU
+    bleu_tokenizer: str | None = None
 
 
 class Importer(Protocol):

@@ -234,6 +234,21 @@ def test_references_in_any_form(run, settings, signature):
     assert f"BLEU 100.00  {signature}" in err and "chrF 100.00" in err
 
 
+@pytest.mark.parametrize(
+    ("stored", "given", "tokenizer"),
+    [
+        ({"bleu_tokenizer": "intl"}, "", "intl"),
+        ({"target_language": "ja"}, "", "char"),
+        ({"bleu_tokenizer": "intl"}, "target_language=zh", "zh"),
+    ],
+)
+def test_bleu_is_tokenised_as_in_the_run_unless_told_otherwise(run, stored, given, tokenizer):
+    saved = read_checkpoint(VERSION_1)
+    saved.config["data"] |= stored | {"verbatim": False}
+    save(Path("run"), "best", saved)
+    assert f"tok:{tokenizer}|" in run(f"translate checkpoint=run input=a.en reference=a.de {given}")[2]
+
+
 def test_decomposed_accents_score_as_composed_ones(translator):
     assert translator.score(SOURCES[:1], ["Der Hund la\u0308uft."]) == translator.score(SOURCES[:1], TARGETS[:1])
 
