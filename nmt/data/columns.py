@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nmt.data.formats import Reading
-from nmt.data.languages import language_named, language_tag
+from nmt.data.languages import base_language, language_named, language_tag
 from nmt.data.text import composed, tidy
 from nmt.errors import UserError
 
@@ -17,11 +17,12 @@ SIDE_WORDS = (
     {"target", "tgt", "trg", "output", "translation", "translated", "reference", "ref"},
 )
 HEADER_WORDS = {"text", "sentence", "sent", "segment", "word", "phrase", "language", "lang", "id", "score", "url"}
-HEADER_WORDS.update(*SIDE_WORDS)
+HEADER_WORDS.update(*SIDE_WORDS, {"column", "col", "field", "label"})
 NOT_TEXT = re.compile(
     r"""[-+\d.,:/%\s]+ | [-+]?[\d.,]+e[-+]?\d+   # a number or a date
     | (?=\S*\d)[a-z\d_.:/\#|-]+ | [a-f\d]{16,}   # an id or a hash
-    | ([a-z]+://|www\.)\S+                       # a URL
+    | ([a-z]+://|www\.).+                        # a URL
+    | ([a-z\d-]+\.)+[a-z]{2,}(/\S*)?             # the same without its scheme, or a site
     | CC-BY\ .*Attribution:.*                    # Tatoeba's credits""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -95,7 +96,15 @@ def choose(columns: list[Column], reading: Reading, path: Path, ordered: bool = 
     try:
         if reading.columns:
             return _as_asked(columns, list(map(str, reading.columns)))
-        return _as_evident(_candidates(columns), reading.languages, ordered)
+        source, target = _as_evident(_candidates(columns), reading.languages, ordered)
+        if not (source.name or target.name) and (pair := _reversed_in_name(path, reading.languages)):
+            raise UserError(
+                f"{path} has no header, and the {pair} in its name is the reverse of your languages. Give "
+                f"data.columns=[{target.number},{source.number}] if the name is right, or else "
+                f"[{source.number},{target.number}]. Column {source.number} begins "
+                f"{str(source.filled[0])[:SHOWN_CHARACTERS]!r}."
+            )
+        return source, target
     except _Unclear as problem:
         first_row = ", ".join(
             f"{column.number}{f' ({column})' if column.name else ''}: {str(column.cells[0])[:SHOWN_CHARACTERS]!r}"
@@ -135,6 +144,16 @@ def _as_evident(candidates: list[Column], languages: Sequence[str | None], order
     if len(source) == len(target) == 1 and source != target:
         return source[0], target[0]
     raise _Unclear("it is not clear which columns are the source and the target")
+
+
+def _reversed_in_name(path: Path, languages: Sequence[str | None]) -> str | None:
+    """WikiMatrix and others order the columns as in the file's name, de-en, whichever way one translates."""
+    source, target = (language and base_language(language) for language in languages)
+    for pair in re.finditer(r"(?<![a-z])([a-z]{2,3})[-_]([a-z]{2,3})(?![a-z])", path.name, re.IGNORECASE):
+        first, second = map(base_language, pair.groups())
+        if first and second and first != second and (source == second or target == first):
+            return pair[0]
+    return None
 
 
 def _remedy(columns: list[Column]) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 import numpy as np
@@ -51,13 +52,15 @@ def read_held_out(parts: Sequence[Part], reading: Reading) -> tuple[HeldOut, lis
 
 def _read_text(files: TextFiles, reading: Reading) -> tuple[list[Entry], list[str]]:
     sources, characters = [], 0
-    for line in split_lines(sentence_blocks(files.source, "source", Reading(reading.encoding))):
+    for line in split_lines(sentence_blocks(files.source, "source", replace(reading, verbatim=False))):
         characters = within_held_out_limit(characters + len(line) + 1, files.source)
         sources.append(tidy(line))
     references = read_references(files.targets, reading)
     has_text = list(map(any, references))
     require_aligned(files.source, sources, files.targets[0], has_text)
-    return list(zip(sources, references, strict=False)), uneven_end_notes(text_end(sources), text_end(has_text))
+    # One file that holds both sides cannot slip, and may end in sentences that have no reference.
+    notes = [] if files.source in files.targets else uneven_end_notes(text_end(sources), text_end(has_text))
+    return list(zip(sources, references, strict=False)), notes
 
 
 def _read_table(file: TableFile, reading: Reading) -> tuple[list[Entry], list[str]]:

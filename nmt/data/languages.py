@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from importlib.util import find_spec
 from operator import attrgetter
 
@@ -23,6 +24,13 @@ def language_tag(code: str) -> str | None:
     import langcodes
 
     return langcodes.standardize_tag(code, macro=True) if langcodes.tag_is_valid(code) else None
+
+
+@lru_cache
+def base_language(code: str) -> str | None:
+    """The same without its region or script."""
+    tag = language_tag(code)
+    return tag and tag.split("-")[0]
 
 
 def language_named(name: str) -> str | None:

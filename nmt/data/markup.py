@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from nmt.data.languages import base_language
 from nmt.data.text import MAX_LINE_CHARACTERS, read_bytes
 from nmt.errors import UserError
 
@@ -40,10 +41,14 @@ def tmx_source_language(path: Path) -> str | None:
     return None if first is None else first.get("srclang")
 
 
-def wmt_xml_segments(pieces: Iterable[bytes], path: Path | None, side: str) -> Iterator[Segment]:
+def wmt_xml_segments(
+    pieces: Iterable[bytes], path: Path | None, side: str, language: str | None = None
+) -> Iterator[Segment]:
     """The format of WMT since 2021, which holds both sides. A sentence that has no reference gets an empty one."""
     position = 0
     for document in _elements(pieces, path, "doc"):
+        if language:
+            _require_language(document, path, side, language)
         references: dict[str, list[str]] = {}
         for segment in document.iterfind("ref//seg"):
             references.setdefault(segment.get("id"), []).append(_text(segment, path))
@@ -53,6 +58,15 @@ def wmt_xml_segments(pieces: Iterable[bytes], path: Path | None, side: str) -> I
             for text in [_text(segment, path)] if side == "source" else references.get(segment.get("id"), [""]):
                 yield position, text
             position += 1
+
+
+def _require_language(document: Any, path: Path | None, side: str, language: str) -> None:
+    for text in document.iterfind("src" if side == "source" else "ref"):
+        if (found := text.get("lang")) and base_language(found) not in (None, base_language(language)):
+            raise UserError(
+                f"{path or 'Standard input'}, line {text.sourceline}: its {side} language is {found}, not {language}. "
+                "WMT has a test set for each direction."
+            )
 
 
 def sgml_segments(lines: Iterable[str], path: Path | None) -> Iterator[Segment]:

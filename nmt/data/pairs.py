@@ -10,7 +10,7 @@ from pathlib import Path
 from nmt.data.formats import Reading
 from nmt.data.progress import progress
 from nmt.data.sentences import misaligned, sentence_blocks
-from nmt.data.tables import Row, Table, open_table, table_format
+from nmt.data.tables import LOOSE_TSV, Row, Table, open_table, table_format
 from nmt.data.text import BOM, composed, read_bytes, split_lines, tidy
 from nmt.errors import UserError
 
@@ -162,7 +162,7 @@ class ParallelText:
 
     def _check_table(self, file: TableFile) -> tuple[Table, int]:
         table = open_table(file.path, file.kind, self.reading)
-        if self.reading.verbatim and file.kind == "TSV":  # its further columns count towards its size
+        if self.reading.verbatim and file.kind == LOOSE_TSV:  # its further columns count towards its size
             blocks = self.reading.blocks(read_bytes(file.path), file.path)
         else:
             blocks = ("\n".join("\t".join(row).replace("\n", " ") for row in rows) for rows in _chunked(table.rows()))

@@ -90,7 +90,7 @@ def _references_in(path: Path, reading: Reading) -> list[References]:
 def _segments(kind: str, pieces: Iterator[bytes], path: Path | None, side: str, reading: Reading) -> Iterator[Segment]:
     if kind == "SGML":
         return sgml_segments(split_lines(reading.blocks(pieces, path)), path)
-    return wmt_xml_segments(pieces, path, side)
+    return wmt_xml_segments(pieces, path, side, reading.languages[side == "target"])
 
 
 def _first_versions(segments: Iterator[Segment]) -> Iterator[str]:

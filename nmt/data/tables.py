@@ -18,6 +18,7 @@ from nmt.data.text import MAX_LINE_CHARACTERS, tidy
 from nmt.errors import UserError
 
 Row = tuple[str, ...]  # a source and a target as saved, or else a line that has no tab
+LOOSE_TSV = "loose TSV"  # what data.tsv names: its rows may be uneven, if the pair comes first in them
 
 
 class Table(Protocol):
@@ -32,14 +33,14 @@ class Table(Protocol):
 def table_format(path: Path, is_tsv: bool, reading: Reading) -> str:
     """`is_tsv` is whether the user has said so."""
     if is_tsv and reading.verbatim:
-        return "TSV"
+        return LOOSE_TSV
     by_content, by_name = identify(path)[0], format_by_name(path)
     if by_content == "SGML":
         raise UserError(f"{path} is SGML with one language's text. Give it as a source or a target file.")
     if is_tsv and by_content:
         raise UserError(f"{path} is {by_content}, not tab-separated. Give it as data.file, valid_file or test_file.")
     if is_tsv:
-        return "TSV"
+        return LOOSE_TSV
     if kind := by_content or by_name:
         return kind
     raise UserError(
@@ -50,7 +51,7 @@ def table_format(path: Path, is_tsv: bool, reading: Reading) -> str:
 
 def open_table(path: Path, kind: str, reading: Reading, glance: bool = False) -> Table:
     """At a `glance` only the file's start is read, which is enough to know its columns."""
-    if kind in ("TSV", "CSV"):
+    if kind in ("TSV", LOOSE_TSV, "CSV"):
         return _Delimited(path, kind, reading, glance)
     return _Keyed(path, kind, reading)
 
@@ -58,6 +59,7 @@ def open_table(path: Path, kind: str, reading: Reading, glance: bool = False) ->
 class _Delimited:
     def __init__(self, path: Path, kind: str, reading: Reading, glance: bool) -> None:
         self._path, self._reading, self._is_csv = path, reading, kind == "CSV"
+        self._is_loose = kind == LOOSE_TSV
         self._lines = partial(reading.lines, path)
         self._notes: list[str] = []
         self._delimiter: str | None = None  # between cells that may be quoted; None in a raw TSV
@@ -117,12 +119,16 @@ class _Delimited:
                 yield cells[source], cells[target]
 
     def _check_uneven(self, line: int, cells: list[str], width: int) -> None:
+        last_chosen = max(column.number for column in self.columns)
         is_wide = any(map(tidy, cells[width:]))
-        if self._is_csv and (is_wide or (len(cells) < width and any(map(tidy, cells)))):
-            raise UserError(
-                f"{self._path}, line {line}, has {len(cells)} cell(s) and not {width}. "
-                f"Cells are separated by {self._delimiter!r}, and one that holds it must be in quotes."
-            )
+        is_short = len(cells) < (width if self._is_csv else last_chosen) and any(map(tidy, cells))
+        if (is_wide or is_short) and not (self._is_loose and last_chosen == 2):
+            advice = "A tab or a line break inside a sentence would give a wrong pair, so mend or remove the line."
+            if self._is_csv:
+                advice = f"Cells are separated by {self._delimiter!r}, and one that holds it must be in quotes."
+            elif last_chosen == 2:
+                advice += " data.tsv, valid_tsv and test_tsv drop lines that have no tab, and ignore further cells."
+            raise UserError(f"{self._path}, line {line}, has {len(cells)} cell(s) and not {width}. {advice}")
         if is_wide:
             self._wide_rows, self._first_wide_line = self._wide_rows + 1, self._first_wide_line or line
 

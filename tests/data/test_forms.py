@@ -138,6 +138,12 @@ def rows_as(pattern):
         ("anki.tsv", rows_as("{0}\t{1}\tCC-BY 2.0 (France) Attribution: tatoeba.org #{i}"), {}),
         ("labelled.tsv", rows_as("eng\tdeu\t{0}\t{1}"), {}),
         ("paracrawl.tsv", rows_as("http://a.example/x\twww.b.example\t{0}\t{1}\t0.7\t9f{i}a"), {}),
+        ("jparacrawl.tsv", rows_as("a.example\thttp://b.example/x y\tc.example/z\t{0}\t{1}"), {}),
+        ("a.csv", "Column 1,Column 2\n" + rows_as("{0},{1}"), {}),
+        ("a.csv", "input_text,labels\n" + rows_as("{0},{1}"), {}),
+        ("a.tsv", "en\tde\tremark\n" + ROWS, {}),
+        ("a.en-de.tsv", ROWS, {"source_language": "en", "target_language": "de"}),
+        ("a.de-en.tsv", rows_as("{1}\t{0}"), {"source_language": "en", "columns": ["2", "1"]}),
         ("a.csv", "sep=;\n" + rows_as("{0};{1}") + ";\n", {}),
         ("pandas.csv", ",translation,text\n" + rows_as("{i},{1},{0}"), {}),
         ("a.csv", 'src, tgt\n"The dog\r\nruns.", "Der Hund läuft."\n\nIt rains.,Es regnet.,\n', {}),
@@ -150,6 +156,19 @@ def rows_as(pattern):
 )
 def test_the_right_columns_are_found(tmp_path, name, content, settings):
     assert pairs_of(split_corpus(file=written(tmp_path / name, content), **settings)) == PAIRS
+
+
+@pytest.mark.parametrize("language", [{"source_language": "eng"}, {"target_language": "de-AT"}])
+def test_a_file_of_the_other_direction_is_refused(tmp_path, language):
+    table = written(tmp_path / "WikiMatrix.de-en.tsv", rows_as("1.{i}\t{1}\t{0}"))
+    with pytest.raises(UserError, match=r"de-en in its name is the reverse.*data.columns=\[3,2\]"):
+        split_corpus(file=table, **language)
+    document = f'<doc><src lang="de">{segments(["Ja"])}</src><ref lang="en">{segments(["Yes"])}</ref></doc>'
+    suite = f'<doc><src lang="de">{segments(["Nein"])}</src></doc>'
+    files = saved(tmp_path, tsv=ROWS, test_file=f"<dataset>{document}{suite}</dataset>")
+    with pytest.raises(UserError, match="line [12]: its (source language is de|target language is en), not"):
+        split_corpus(**files, **language)
+    assert "misaligned" not in str(split_corpus(**files, source_language="deu", target_language="en-GB").notes)
 
 
 def test_a_column_that_says_where_the_text_is_from_is_not_the_source(tmp_path):
@@ -201,6 +220,10 @@ LAUGHS = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(9))
         ("file", "a.csv", "en,de\n", "no row has text on both sides"),
         ("file", "a.txt", ROWS, "does not give its format.*data.tsv"),
         ("file", "a.csv", "en,de\na,b\nc,d,e\nf,g\n", r"a.csv, line 3, has 3 cell"),
+        ("file", "a.tsv", ROWS + "A\tdog\tEin Hund\n", r"a.tsv, line 3, has 3 cell.*data.tsv"),
+        ("file", "a.tsv", ROWS + "\nHund\n", r"a.tsv, line 4, has 1 cell"),
+        ("tsv", "a.txt", rows_as("{i}\t{0}\t{i}\t{1}") + "7\tA\tdog\t8\tEin Hund\n", r"a.txt, line 3, has 5 cell"),
+        ("tsv", "a.txt", rows_as("1.{i}\t{0}\t{1}") + "A dog\tEin Hund\n", r"a.txt, line 3, has 2 cell"),
         ("file", "a.csv", "en,de\na,b\nc\n", r"a.csv, line 3, has 1 cell"),
         ("file", "a.csv", 'en,de\na,b\n"c,d\ne,f\n', r"a.csv, line 3, starts a malformed row"),
         ("file", "a.csv", 'en,de\n"' + "a a a a a\n" * 110_000, "line 2.*limit of 1,000,000"),
