@@ -1,5 +1,6 @@
 """The settings that name a user's module. Imports nothing slow, and not the module itself until it is built."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -39,6 +40,12 @@ class CustomConfig(ModelConfig):
         if not re.fullmatch(r"\w+(\.\w+)+", self._target_ or ""):
             given = f", not {self._target_}" if self._target_ else ""
             raise UserError(f"model._target_ must name your module's class, as package.module.Class{given}.")
+        for key, value in self.options.items():
+            try:
+                json.dumps(value, allow_nan=False)
+            except (TypeError, ValueError):
+                message = f"model.{key}={value} cannot be stored in a result, which is JSON. Pass it as text, or null."
+                raise UserError(message) from None
 
     def describe(self) -> str:
         return ", ".join([str(self._target_), *(f"{key} {value}" for key, value in self.options.items())])

@@ -108,6 +108,12 @@ def test_a_broken_contract_is_named(target, options, message):
         built(target, **options)
 
 
+@pytest.mark.parametrize("value", [float("inf"), [float("nan")]])
+def test_an_option_that_no_result_could_hold_is_refused(value):
+    with pytest.raises(UserError, match="model.limit=.* cannot be stored"):
+        CustomConfig(_target_="my_model.BagOfWords", options={"limit": value}).validate()
+
+
 def test_the_seed_decides_the_first_weights_and_decoding_is_optional():
     first, second = (built("test_contract.Faulty", fault="no decoding") for _ in range(2))
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
