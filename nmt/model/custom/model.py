@@ -60,11 +60,35 @@ class CustomModel(Model):
         if type(module).forward is nn.Module.forward:
             raise UserError(f"{self.name} has no forward method. {CONTRACT}")
         self._require_arguments(module.forward, "forward(source, source_length, target)", None, None, None)
+        self._make_storable(module)
         for part in module.modules():
             if isinstance(part, nn.RNNBase):  # on a GPU it would move its weights out of the optimiser's buffer
                 part.flatten_parameters = _keep_in_place  # type: ignore[method-assign]
                 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
         return module
+
+    def _make_storable(self, module: nn.Module) -> None:
+        """A checkpoint takes only finite tensors. So a mask of -inf is left out, and comes back as it was built."""
+        masks = {}
+        for name, value in module.state_dict(keep_vars=True).items():
+            if not isinstance(value, Tensor):
+                raise UserError(f"The state_dict of {self.name} may hold only tensors, and {name} is none. {CONTRACT}")
+            if nn.parameter.is_lazy(value):
+                raise UserError(f"{self.name} has a lazy {name}. Give each layer its sizes in __init__. {CONTRACT}")
+            if not value.requires_grad and not value.isfinite().all():
+                masks[name] = value.clone()
+
+        def leave_out(_: nn.Module, state: dict[str, Tensor], prefix: str, *rest: object) -> None:
+            for name, mask in masks.items():
+                if torch.equal(state[prefix + name], mask.to(state[prefix + name])):
+                    del state[prefix + name]
+
+        def put_back(_: nn.Module, state: dict[str, Tensor], prefix: str, *rest: object) -> None:
+            for name, mask in masks.items():
+                state.setdefault(prefix + name, mask)
+
+        module.register_state_dict_post_hook(leave_out)
+        module.register_load_state_dict_pre_hook(put_back)
 
     def _require_arguments(self, function: Any, wanted: str, /, *arguments: object, **options: object) -> None:
         try:

@@ -37,6 +37,8 @@ class Faulty(BagOfWords):
             self.step, self.start = None, self.start if fault == "no step" else None
         if fault == "frozen":
             self.requires_grad_(False)
+        if fault == "lazy":
+            self.output = nn.LazyLinear(target_vocab_size)
 
     def forward(self, source, source_length, target):
         if self.fault == "replaces":
@@ -57,6 +59,18 @@ class Faulty(BagOfWords):
 class NoLengths(BagOfWords):
     def forward(self, source, target):
         return source
+
+
+class ExtraState(BagOfWords):
+    def get_extra_state(self):
+        return {"epoch": 1}
+
+
+class Masked(BagOfWords):
+    def __init__(self, *sizes):
+        super().__init__(*sizes, 4)
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(3))
+        self.register_buffer("highest", torch.tensor(-torch.inf))
 
 
 class Unusual(nn.Module):
@@ -85,6 +99,7 @@ def built(target, **options):
         ("my_model.Missing", {}, "Cannot import"),
         ("torch.zeros", {}, "not a subclass of torch.nn.Module"),
         ("my_model.BagOfWords", {"widht": 3}, "unexpected keyword argument 'widht'"),
+        ("test_contract.ExtraState", {}, "may hold only tensors, and _extra_state"),
         ("test_contract.Faulty", {}, "missing a required argument: 'fault'"),
         ("test_contract.NoLengths", {}, r"cannot be called as forward\(source, source_length, target\)"),
         *(
@@ -94,6 +109,7 @@ def built(target, **options):
                 "axes": r"not torch.float32 \[2, 11, 3\]",
                 "detached": "do not depend on its parameters",
                 "frozen": "no parameters to train",
+                "lazy": "has a lazy output.weight",
                 "peeks": "only on the words before",
                 "padding": "change with the source's padding",
                 "no step": "decoding needs start and step",
@@ -174,6 +190,16 @@ def test_a_checkpoint_never_imports_the_class_that_it_names(tmp_path, monkeypatc
     assert exit_code(command, "score", ScoreConfig, score, pairs) == 2
     assert exit_code(command, "score", ScoreConfig, score, [*pairs, "model._target_=my_model.BagOfWords"]) == 0
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_module_with_an_infinite_mask_is_saved_and_opened(tmp_path):
+    model = built("test_contract.Masked")
+    model.module.highest.fill_(3)
+    words = [WhitespaceTokenizer([f"w{i}" for i in range(size)]).state() for size in (9, 11)]
+    config = asdict(TrainConfig(model=model.config))
+    checkpoint.save(tmp_path, "last", checkpoint.Checkpoint(config, dict(model.state_dict()), *words))
+    opened = Translator.load(tmp_path, "cpu", target="test_contract.Masked").model
+    torch.testing.assert_close(dict(opened.named_buffers()), dict(model.named_buffers()))
 
 
 def test_the_manual_shows_the_example_that_is_tested():
