@@ -26,6 +26,7 @@ NOT_TEXT = re.compile(
     | CC-BY\ .*Attribution:.*                    # Tatoeba's credits""",
     re.VERBOSE | re.IGNORECASE,
 )
+LANGUAGE_PAIR = re.compile(r"(?<![a-z])(?=([a-z]{2,3})[-_]([a-z]{2,3})(?![a-z]))", re.IGNORECASE)  # may overlap
 MAX_COLUMNS = 1000  # later ones are not looked at
 SHOWN_COLUMNS, SHOWN_CHARACTERS = 20, 40
 
@@ -148,12 +149,15 @@ def _as_evident(candidates: list[Column], languages: Sequence[str | None], order
 
 def _reversed_in_name(path: Path, languages: Sequence[str | None]) -> str | None:
     """WikiMatrix and others order the columns as in the file's name, de-en, whichever way one translates."""
-    source, target = (language and base_language(language) for language in languages)
-    for pair in re.finditer(r"(?<![a-z])([a-z]{2,3})[-_]([a-z]{2,3})(?![a-z])", path.name, re.IGNORECASE):
-        first, second = map(base_language, pair.groups())
-        if first and second and first != second and (source == second or target == first):
-            return pair[0]
-    return None
+    wanted = [language and base_language(language) for language in languages]
+    pairs = [pair for pair in LANGUAGE_PAIR.findall(path.name) if all(map(language_named, pair))]
+
+    def is_wanted(codes: Sequence[str]) -> bool:
+        return all(language in (None, base_language(code)) for language, code in zip(wanted, codes, strict=True))
+
+    if any(map(is_wanted, pairs)):
+        return None
+    return next(("-".join(pair) for pair in pairs if is_wanted(pair[::-1])), None)
 
 
 def _remedy(columns: list[Column]) -> str:

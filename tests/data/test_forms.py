@@ -143,6 +143,8 @@ def rows_as(pattern):
         ("a.csv", "input_text,labels\n" + rows_as("{0},{1}"), {}),
         ("a.tsv", "en\tde\tremark\n" + ROWS, {}),
         ("a.en-de.tsv", ROWS, {"source_language": "en", "target_language": "de"}),
+        ("my_en_de.tsv", ROWS, {"source_language": "en"}),
+        ("wmt_en.tsv", ROWS, {"source_language": "en"}),
         ("a.de-en.tsv", rows_as("{1}\t{0}"), {"source_language": "en", "columns": ["2", "1"]}),
         ("a.csv", "sep=;\n" + rows_as("{0};{1}") + ";\n", {}),
         ("pandas.csv", ",translation,text\n" + rows_as("{i},{1},{0}"), {}),
