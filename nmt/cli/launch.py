@@ -12,7 +12,8 @@ from omegaconf import DictConfig
 from nmt.cli.composer import ROOT, Composer
 from nmt.cli.fine_tuning import require_outside_origin
 from nmt.cli.jobs import Invocation, Outcome, as_hydra_job, typed
-from nmt.cli.multirun import run_sweep
+from nmt.cli.multirun import BRIEF_CELL_SECONDS, is_only_timed, run_sweep
+from nmt.config import TrainConfig
 from nmt.model.families import with_names_given_again
 from nmt.runs import folders, single
 from nmt.runs.torchrun import is_first_rank
@@ -26,6 +27,8 @@ def launch(invocation: Invocation, overrides: list[Override], multirun: bool) ->
     composed, folder = _with_resumed_settings(invocation.composer, overrides, composed)
     composed.hydra.mode = RunMode.RUN
     config = invocation.checked(composed)
+    if isinstance(config, TrainConfig) and config.resume:
+        _lift_sweeps_minimum(config)
     require_outside_origin(folder, config)
     if not is_first_rank():
         record = single.run_beside_first_rank(invocation.job(config, folder or Path(os.devnull)))
@@ -57,6 +60,12 @@ def _with_resumed_settings(
         if chosen and chosen.resolve() != resumed.resolve() and is_first_rank():
             print(f"A resumed run continues in {resumed}, so hydra.run.dir is not used.", file=sys.stderr)
     return composed, resumed or chosen
+
+
+def _lift_sweeps_minimum(config: TrainConfig) -> None:
+    """A brief cell keeps no model, unless it is resumed with settings that ask for one."""
+    if config.checkpoint.min_seconds == BRIEF_CELL_SECONDS and not is_only_timed(config):
+        config.checkpoint.min_seconds = None
 
 
 def _folder_to_resume(composed: DictConfig, chosen: Path | None) -> Path | None:

@@ -136,7 +136,7 @@ class _Multirun:
             composed = self._compose(cell, number)
             config = self.invocation.checked(composed)
             require_outside_origin(self.composer.folder(composed, "hydra.sweep.dir"), config)
-            if isinstance(config, TrainConfig) and _is_only_timed(config):
+            if isinstance(config, TrainConfig) and config.checkpoint.min_seconds is None and is_only_timed(config):
                 config.checkpoint.min_seconds = BRIEF_CELL_SECONDS
             self._checked[key] = config, self.composer.folder(composed, "hydra.sweep.subdir")
         return self._checked[key]
@@ -198,9 +198,9 @@ class _Multirun:
                 raise
 
 
-def _is_only_timed(config: TrainConfig) -> bool:
-    is_unset = config.checkpoint.save is None and config.checkpoint.min_seconds is None
-    return is_unset and config.saves_checkpoints and config.max_epochs is None and not config.data.has_validation_set
+def is_only_timed(config: TrainConfig) -> bool:
+    saves_by_default = config.checkpoint.save is None and config.saves_checkpoints
+    return saves_by_default and config.max_epochs is None and not config.data.has_validation_set
 
 
 def _run_launched(runs: list[PlannedRun], _: DictConfig) -> float | None:

@@ -135,6 +135,10 @@ def test_only_a_brief_timed_cell_keeps_no_model():
     assert sweep("data.tsv=pairs.tsv", "max_steps=5", "max_epochs=null,1", "data.valid_tsv=null,pairs.tsv") == 0
     least = {name: record.config["checkpoint"]["min_seconds"] for name, record in results().items()}
     assert {name: seconds for name, seconds in least.items() if seconds} == {"max_epochs=null__data.valid_tsv=null": 60}
+    brief = Path("sweep/max_epochs=null__data.valid_tsv=null")
+    (brief / "result.json").unlink()
+    assert train(f"resume='{brief}'", "checkpoint.save=true") == 0
+    assert Record.load(brief).config["checkpoint"]["min_seconds"] is None
 
 
 def test_hydras_own_subfolder_setting_is_kept():
