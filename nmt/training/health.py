@@ -71,8 +71,8 @@ class Health:
         self.skipped += report.outcome == Outcome.SKIPPED
         self.first_loss = loss if self.first_loss is None else self.first_loss
         self.recent = [*self.recent[1 - POOL_BATCHES :], (loss, target_tokens)]
-        # On unfamiliar text, a trained model may start out far worse than chance.
-        usual = max(self.chance, self.first_loss) if self.is_fine_tuning else self.chance
+        # A trained model on unfamiliar text, or one with large initial weights, starts out far worse than chance.
+        usual = max(self.chance, self.first_loss)
         self.high_streak = self.high_streak + 1 if loss > 2 * usual else 0
         if self._has_met_uneven_text:
             self.collapse_loss = math.inf

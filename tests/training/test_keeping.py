@@ -86,6 +86,14 @@ def test_fine_tuning_on_a_mix_of_easy_and_new_text_is_no_collapse(losses, collap
     assert health.looks_diverged == collapsed
 
 
+@pytest.mark.parametrize(("last", "diverged"), [(18.0, False), (50.0, True)])
+def test_a_model_that_starts_far_above_chance_is_judged_by_its_first_loss(last, diverged):
+    health = Health(chance=6.0)
+    for loss in [20.0, 19.0, last, last, last]:
+        health.observe(Report(10 * loss, 1, 1, 0), 10)
+    assert health.looks_diverged == diverged
+
+
 def test_a_resume_with_more_label_smoothing_is_no_collapse(tmp_path):
     run(replace(BASE, max_steps=80), tmp_path)
     bound = checkpoint.load(tmp_path, "last").training["state"]["health"]["collapse_loss"]
