@@ -118,6 +118,9 @@ class _Run:
             self._train_and_measure(loop)
         elif loop.state.record:
             self.record = replace(Record.from_fields(json.loads(loop.state.record)), config=asdict(config))
+            results.describe_corpus(self.record, loop.corpus)  # its held-out sets may have changed
+        else:
+            self.record.warnings.append("The run was already past its limit, so it trained nothing and has no rate.")
         loop.validate_last_weights()
         results.describe_memory(self.record, self.device, self.team)
         if test := loop.test():
@@ -133,7 +136,8 @@ class _Run:
         if loop.stepper.throughput.step_seconds:  # else an outstanding validation ended it at once
             results.describe_speed(self.record, loop)
         results.describe_memory(self.record, self.device, self.team)
-        loop.state.record = json.dumps(asdict(self.record))
+        own_warnings = [warning for warning in self.record.warnings if warning not in loop.corpus.notes]
+        loop.state.record = json.dumps(asdict(replace(self.record, warnings=own_warnings)))
         loop.save()
 
     def fail(self, status: Status, failure: Failure) -> None:

@@ -154,6 +154,16 @@ def test_a_best_that_cannot_be_judged_or_is_gone_does_not_stand_for_the_run(tmp_
     assert run(replace(config, data=TEXT, max_steps=3), tmp_path).valid_bleu is None
 
 
+def test_a_run_that_only_tests_on_resuming_describes_the_set_that_it_used(tmp_path):
+    seen = replace(TEXT, test_source=TEXT.source, test_target=TEXT.target)
+    unseen = replace(TEXT, test_source=TEXT.target, test_target=TEXT.source)
+    config = replace(BASE, data=seen, max_steps=1, validation=ValidationConfig(beam_size=1))
+    first = run(config, tmp_path)
+    second = run(replace(config, data=unseen, resume=str(tmp_path)), tmp_path)
+    assert second.sentences_per_s == first.sentences_per_s and second.corpus["held_out"] != first.corpus["held_out"]
+    assert "flatters" in str(first.warnings) and "flatters" not in str(second.warnings)
+
+
 def test_competition_before_a_resume_is_not_forgotten(tmp_path, monkeypatch):
     monkeypatch.setattr(Watch, "overall", {"others": 0.9})
     run(replace(BASE, max_steps=30), tmp_path)
