@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import count, islice
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -54,8 +54,8 @@ def generate(path: Path, pairs: int, letters: str, seed: int) -> None:
     words = np.array(["".join(syllables[i] for i in random.integers(len(syllables), size=n)) for n in sizes], object)
     with atomic_write(path) as file:
         for start in range(0, pairs, BATCH):
-            count = min(BATCH, pairs - start)
-            lengths = (22 * both_sides.weibull(2, count) + random.uniform(1, 4, count)).astype(int)
+            size = min(BATCH, pairs - start)
+            lengths = (22 * both_sides.weibull(2, size) + random.uniform(1, 4, size)).astype(int)
             text = words[(WORDS ** random.random(lengths.sum())).astype(int) - 1].tolist()
             ends = lengths.cumsum()
             file.write("".join(f"{' '.join(text[a:b])}.\n" for a, b in zip(ends - lengths, ends, strict=True)).encode())
@@ -76,6 +76,32 @@ def write_table(path: Path, pairs: Iterator[tuple[str, str]]) -> None:
         file.write(opening)
         file.writelines(row.format(*pair) for pair in pairs)
         file.write(closing)
+
+
+def write_sgml(path: Path, text: Path) -> None:
+    """One side, in documents of 20 sentences."""
+    sentences, documents = read_lines(text), count()
+    with path.open("w", encoding="utf-8") as file:
+        file.write("<srcset>\n")
+        while document := list(islice(sentences, 20)):
+            segments = "".join(f'<seg id="{number}">{line}</seg>\n' for number, line in enumerate(document, 1))
+            file.write(f'<doc docid="{next(documents)}">\n{segments}</doc>\n')
+        file.write("</srcset>\n")
+
+
+def write_form(form: str, source: Path, target: Path) -> dict[str, Path]:
+    """The files by the names of their settings."""
+    sides = {"source": source, "target": target}
+    if form == "text":
+        return sides
+    if form == "sgm":
+        files = {side: Path(f"{text}.sgm") for side, text in sides.items()}
+        for side, path in files.items():
+            write_sgml(path, sides[side])
+        return files
+    table = source.with_suffix(f".{form}")
+    write_table(table, zip(read_lines(source), read_lines(target), strict=True))
+    return {"file": table}
 
 
 def read_once(config: DataConfig) -> None:
@@ -125,7 +151,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--pairs", type=int, nargs="+", default=[500_000, 5_000_000])
     parser.add_argument("--tokenizer", default="sentencepiece")
-    parser.add_argument("--forms", nargs="+", default=["text"], choices=["text", "parquet", *TEMPLATES])
+    parser.add_argument("--forms", nargs="+", default=["text"], choices=["text", "sgm", "parquet", *TEMPLATES])
     parser.add_argument("--read-only", action="store_true", help="only check the files, without learning or encoding")
     args = parser.parse_args()
     for pairs in args.pairs:
@@ -134,15 +160,12 @@ def main() -> None:
             if not path.exists():
                 generate(path, pairs, letters, seed)
         for form in args.forms:
-            table = args.folder / f"{pairs}.{form}"
-            if form == "text":
-                config = DataConfig(source=str(source), target=str(target), tokenizer=args.tokenizer)
-            else:
-                write_table(table, zip(read_lines(source), read_lines(target), strict=True))
-                config = DataConfig(file=str(table), tokenizer=args.tokenizer)
+            files = write_form(form, source, target)
+            config = DataConfig(**{key: str(path) for key, path in files.items()}, tokenizer=args.tokenizer)
             megabytes = round(sum(path.stat().st_size for path in config.files("train")) / 1e6)
             figures = measure(read_once, config) if args.read_only else measure_preparation(config, args.folder)
-            table.unlink(missing_ok=True)
+            for path in set(files.values()) - {source, target}:
+                path.unlink()
             print(json.dumps({"pairs": pairs, "form": form, "files_mb": megabytes, **figures}), flush=True)
 
 
