@@ -18,7 +18,7 @@ from nmt.reporting.variants import tally
 MOST_NAMED = 10
 # Verdicts in capitals fail.
 INCONCLUSIVE, NO_INTERVAL, DISTURBED, MISSING = "INCONCLUSIVE", "NO INTERVAL", "DISTURBED", "MISSING"
-NEWLY_FAILING, BLEU_MISSING = "NEWLY FAILING", "BLEU MISSING"
+NEWLY_FAILING, BLEU_MISSING, NO_RATE = "NEWLY FAILING", "BLEU MISSING", "NO RATE"
 _TOO_UNCERTAIN = (
     "Runs that are too short or too noisy cannot rule out a regression. Run them longer or with more seeds, "
     "or judge them by their means with allow_uncertain=true."
@@ -86,7 +86,7 @@ class Pair:
         if self.old.disturbed or self.new.disturbed:
             return DISTURBED
         if not speed:
-            return "NO RATE"
+            return NO_RATE
         low, high = speed.interval or (0, math.inf)
         if high < threshold:
             return "REGRESSION"
@@ -115,6 +115,8 @@ def judge(old_records: Sequence[Record], new_records: Sequence[Record], limits: 
     section.blocks += [*_unpaired("old", only_old, old + new), *_unpaired("new", only_new, old + new)]
     counts = Counter(verdict for pair in pairs for verdict in pair.verdicts(limits) if verdict.isupper())
     counts += Counter({NEWLY_FAILING: len(failing), MISSING: 0 if limits.subset else len(only_old)})
+    if not counts and not any(pair.new.share_ok for pair in pairs):  # failures alone vouch for nothing
+        counts[NO_RATE] = len(pairs)
     section.blocks += dict.fromkeys(_REMEDIES[verdict] for verdict in counts if verdict in _REMEDIES)
     if counts:
         section.blocks.append(f"Failed: {', '.join(f'{count} {verdict}' for verdict, count in counts.items())}.")

@@ -104,7 +104,6 @@ def test_no_option_passes_these(judge, old, new):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ([record(status="oom")], [record(status="oom")]),
         ([record(100, margin=None)], [record(100, margin=None)]),  # a copy
         ([record()], [record(), record(batch_size=8), record(status="skipped", precision="tf32")]),
         ([record(100)], [record(20, facts=BUSY), record(101)]),
@@ -135,3 +134,11 @@ def test_more_seconds_are_slower(judge):
     disturbed = benchmark(0.5)
     disturbed.disturbed = "Busy."
     assert judge([benchmark(1.0)], [disturbed])[0] == 1
+
+
+def test_a_failure_on_both_sides_passes_only_beside_a_rate(judge):
+    failed = record(status="oom", batch_size=80)
+    code, text = judge([failed], [failed])
+    assert code == 1 and "Failed: 1 NO RATE" in text
+    code, text = judge([failed, record(100)], [failed, record(99)])
+    assert code == 0 and "failed in both" in text
