@@ -14,7 +14,7 @@ from nmt.data.sentences import References
 from nmt.inference.config import TranslateConfig
 from nmt.inference.output import writing
 
-CHUNK_LINES = 5000  # enough for full batches of like lengths
+CHUNK_LINES = {"cpu": 5000, "cuda": 50_000}  # enough for full batches of like lengths
 
 
 def translate(config: TranslateConfig) -> None:
@@ -41,17 +41,19 @@ def translate(config: TranslateConfig) -> None:
                 config, target_language=translator.target_language, bleu_tokenizer=translator.bleu_tokenizer
             )
             config.validate()
-        with tqdm(total=len(sources), unit="line", leave=False, disable=len(sources) <= CHUNK_LINES or None) as bar:
+        lines = CHUNK_LINES[translator.model.device.type]
+        with tqdm(total=len(sources), unit="line", leave=False, disable=len(sources) <= lines or None) as bar:
             started = time.perf_counter()
-            for start in range(0, len(sources), CHUNK_LINES):
-                chunk = translator.translate(sources[start : start + CHUNK_LINES], config.beam_size)
+            for start in range(0, len(sources), lines):
+                chunk = translator.translate(sources[start : start + lines], config.beam_size)
                 output.write("".join(f"{line}\n" for line in chunk).encode())
                 output.flush()
                 translations += chunk
                 bar.update(len(chunk))
             seconds = time.perf_counter() - started
 
-    setting = f"beam {config.beam_size}, {config.precision}, {translator.model.device}"
+    kernels = "fused" if translator.model.fused_search else "plain"
+    setting = f"beam {config.beam_size}, {config.precision}, {translator.model.device}, {kernels} kernels"
     print(f"Translated {len(sources):,} line(s) in {seconds:.2f} s, loading aside ({setting}).", file=sys.stderr)
     if references:
         _print_scores(config, translations, references)

@@ -7,7 +7,7 @@ import sentencepiece
 
 from nmt.data.corpus import EOS, UNKNOWN, NormalForm, before_eos
 from nmt.data.text import one_line
-from nmt.data.workers import threads_a_worker
+from nmt.data.workers import tokenizer_threads
 
 LANGUAGE_TOKEN = re.compile(">>.*?<<")  # such as >>deu<<, which tells a multilingual model what to translate into
 
@@ -35,7 +35,7 @@ class MarianTokenizer:
         # A line is cut where it spells the unknown piece, and each part may open with a language token.
         parts = [[_split_language(part) for part in line.split(self.vocabulary[UNKNOWN])] for line in lines]
         texts = [text for line in parts for _, text in line]
-        cut = iter(self._processor.encode(texts, out_type=str, num_threads=threads_a_worker()))
+        cut = iter(self._processor.encode(texts, out_type=str, num_threads=tokenizer_threads(len(texts))))
         sentences = []
         for line in parts:
             ids: list[int] = []

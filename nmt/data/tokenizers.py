@@ -17,7 +17,7 @@ import sentencepiece
 from nmt.data.corpus import EOS, UNKNOWN, NormalForm, Tokenizer, before_eos
 from nmt.data.marian_tokenizer import MarianTokenizer
 from nmt.data.text import one_line
-from nmt.data.workers import threads_a_worker
+from nmt.data.workers import tokenizer_threads
 from nmt.errors import UserError
 
 RESERVED = ("eos", "UNK")
@@ -148,13 +148,16 @@ class SentencePieceTokenizer:
 
     def encode(self, lines: list[str]) -> list[list[int]]:
         lines = [line.replace(SPACE_MARK, self.space_mark_as) for line in _normalized(lines, self)]
-        encoded = self._processor.encode(lines, num_threads=threads_a_worker())
+        encoded = self._processor.encode(lines, num_threads=tokenizer_threads(len(lines)))
         if not self._is_renumbered:
             return [[*ids, EOS] for ids in encoded]
         return [[*map(self._our_ids.__getitem__, ids), EOS] for ids in encoded]
 
     def decode(self, sentences: list[list[int]]) -> list[str]:
-        lines = (self._processor.decode([self._model_ids[i] for i in before_eos(ids)]) for ids in sentences)
+        sentences = list(map(before_eos, sentences))
+        if self._is_renumbered:
+            sentences = [[self._model_ids[i] for i in ids] for ids in sentences]
+        lines = self._processor.decode(sentences, num_threads=tokenizer_threads(len(sentences))) or []
         # A model can spell a line break in bytes, which would misalign its output file.
         return [one_line(line).replace(self.space_mark_as, SPACE_MARK) for line in lines]
 

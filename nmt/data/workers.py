@@ -17,6 +17,7 @@ from nmt.data.pairs import ParallelText, Rows
 
 MAX_WORKERS = 8  # bounds memory, at about 110 MB each; further cores run the tokenizer's own threads
 PARALLEL_FROM_CHARACTERS = 20_000_000  # less is done before workers would pay for their start
+LINES_A_THREAD = 250
 
 Result = TypeVar("Result")
 
@@ -42,8 +43,10 @@ def map_chunks(work: Callable[[Rows], Result], text: ParallelText, task: str) ->
         raise RuntimeError(f"{task} failed because a worker process died.") from error
 
 
-def threads_a_worker() -> int:
-    return -(-_usable_cores() // MAX_WORKERS)
+def tokenizer_threads(lines: int) -> int:
+    """Workers share the cores. A few lines are done before further threads would have started."""
+    cores = -(-_usable_cores() // MAX_WORKERS) if multiprocessing.current_process().daemon else _usable_cores()
+    return min(cores, lines // LINES_A_THREAD + 1)
 
 
 def _usable_cores() -> int:

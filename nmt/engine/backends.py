@@ -34,7 +34,7 @@ EXPLICIT = Backend("explicit", "plain", explicit=True)
 REFERENCE = Backend("reference", "plain", explicit=False)
 
 
-def _why_not_fused(device: torch.device) -> str | None:
+def why_not_fused(device: torch.device) -> str | None:
     if device.type != "cuda" or torch.version.hip:
         return "needs an NVIDIA GPU"
     if torch.cuda.get_device_capability(device) < (8, 0):
@@ -58,7 +58,7 @@ def select_backend(name: str, device: torch.device, precision: Precision, model:
     has_passes, on_gpu = model.explicit_passes() is not None, device.type == "cuda"
     needs_passes = None if has_passes else "needs one of the built-in models"
     obstacles = {
-        FUSED: needs_passes or _why_not_fused(device),
+        FUSED: needs_passes or why_not_fused(device),
         GRAPHED: None if on_gpu else "needs a GPU",
         EXPLICIT: needs_passes,
         REFERENCE: None,

@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
+from functools import cache
+from itertools import chain, count
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from nmt.data.batches import Words
 from nmt.data.corpus import EOS
+from nmt.measure.memory import spare_bytes
 from nmt.model.interface import Model, beyond
 
 Ids = list[int]  # a sentence, ending with EOS
 
 # A GPU wants few, large batches. A CPU is fastest while a batch's temporaries stay near its caches.
 BATCH_BYTES = {"cuda": 512 * 2**20, "cpu": 48 * 2**20}
+SPARE_SHARE = 1 / 8  # of a GPU's spare memory, which a batch may take if that is more
 
 
 def output_limit(source_length: int) -> int:
@@ -24,30 +28,41 @@ def output_limit(source_length: int) -> int:
 
 def beam_search(model: Model, sources: list[Ids], beam_size: int, banned: Sequence[int] = ()) -> list[Ids]:
     """For each source, the translation found with the highest log-probability per token. None holds a banned id."""
-    logits = 2 * beam_size * model.target_vocab_size
-    sizes = [logits + model.search_values(len(ids), output_limit(len(ids)), beam_size) for ids in sources]
+
+    @cache
+    def size(length: int) -> int:
+        return 2 * beam_size * model.target_vocab_size + model.search_values(length, output_limit(length), beam_size)
+
     translations: list[Ids] = [[] for _ in sources]
     with evaluating(model):
-        for batch in _batches(model, np.array(sizes).reshape(-1, 1)):
+        for batch in _batches(model, np.array([size(len(ids)) for ids in sources]).reshape(-1, 1)):
             for index, ids in zip(batch, _search(model, [sources[i] for i in batch], beam_size, banned), strict=True):
-                translations[index] = ids[: ids.index(EOS) + 1]
+                translations[index] = ids
     return translations
 
 
 def negative_log_likelihoods(model: Model, sources: list[Ids], targets: list[Ids]) -> list[float]:
     """Each target's cost in nats, summed over its tokens in fp64 whatever the model's precision."""
-    sizes = []
-    for source_ids, target_ids in zip(sources, targets, strict=True):
-        for_source, for_target = model.scoring_values(len(source_ids), len(target_ids))
-        sizes.append((for_target + 2 * len(target_ids) * model.target_vocab_size, for_source))
-    costs = np.empty(len(sources))
-    with evaluating(model):
-        for batch in _batches(model, np.array(sizes).reshape(-1, 2)):
-            target, length = padded(model, [targets[i] for i in batch])
-            logits = model.logits(*padded(model, [sources[i] for i in batch]), target)
-            chosen = _log_probabilities(logits).gather(-1, target[..., None]).squeeze(-1)
-            costs[batch] = -chosen.masked_fill(beyond(length, target.shape[1]), 0).double().sum(1).cpu().numpy()
+
+    @cache
+    def size(source_length: int, target_length: int) -> tuple[int, int]:
+        for_source, for_target = model.scoring_values(source_length, target_length)
+        return for_target + 2 * target_length * model.target_vocab_size, for_source
+
+    sizes = np.array([size(len(source), len(target)) for source, target in zip(sources, targets, strict=True)])
+    batches, costs = list(_batches(model, sizes.reshape(-1, 2))), np.empty(len(sources))
+    with evaluating(model):  # nothing is read back until all is queued, so a GPU never waits for the host
+        found = [_costs(model, [sources[i] for i in batch], [targets[i] for i in batch]) for batch in batches]
+    for batch, own in zip(batches, found, strict=True):
+        costs[batch] = own.cpu().numpy()
     return costs.tolist()
+
+
+def _costs(model: Model, sources: list[Ids], targets: list[Ids]) -> Tensor:
+    target, length = padded(model, targets)
+    logits = model.logits(*padded(model, sources), target)
+    chosen = _log_probabilities(logits).gather(-1, target[..., None]).squeeze(-1)
+    return -chosen.masked_fill(beyond(length, target.shape[1]), 0).double().sum(1)
 
 
 @contextmanager
@@ -56,7 +71,7 @@ def evaluating(model: Model) -> Iterator[None]:
     was_training = model.training
     model.eval()
     try:
-        with torch.inference_mode():
+        with torch.inference_mode(), torch.cuda.device_of(next(model.parameters())):
             yield
     finally:
         model.train(was_training)
@@ -64,16 +79,17 @@ def evaluating(model: Model) -> Iterator[None]:
 
 def padded(model: Model, sentences: list[Ids]) -> tuple[Tensor, Tensor]:
     """Ids [B, longest] and lengths [B], on the model's device."""
-    lengths = [len(ids) for ids in sentences]
-    longest, device = max(lengths), model.device
-    rows = np.array([ids + [EOS] * (longest - len(ids)) for ids in sentences], np.int64)
-    return torch.from_numpy(rows).to(device), torch.tensor(lengths, device=device)
+    lengths = np.fromiter(map(len, sentences), np.int64)
+    rows = Words(np.fromiter(chain.from_iterable(sentences), np.int64), lengths).padded(lengths.max(), EOS)
+    ids, length = (torch.from_numpy(part).to(model.device, non_blocking=True) for part in (rows, lengths))
+    return ids, length
 
 
 def _batches(model: Model, sizes: np.ndarray) -> Iterator[list[int]]:
     """Indices of like-sized sentences that fit in memory together. `sizes` is [sentences, padded sides] in values."""
     weight = next(model.parameters())
-    budget = BATCH_BYTES[weight.device.type] // max(weight.element_size(), 4)
+    spare = int(SPARE_SHARE * spare_bytes(weight.device)) if weight.is_cuda else 0
+    budget = max(BATCH_BYTES[weight.device.type], spare) // max(weight.element_size(), 4)
     waiting = np.argsort(-sizes[:, 0], kind="stable")
     while len(waiting):
         ahead = sizes[waiting[: budget // sizes[waiting[0], 0] + 1]]
@@ -86,16 +102,30 @@ def _log_probabilities(logits: Tensor) -> Tensor:
     return logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
 
 
+def likeliest_words(logits: Tensor, so_far: Tensor, barred: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """From hypotheses' scores [BK], those of the best continuations [BK, count], their words, and of ending [BK]."""
+    log_probabilities = _log_probabilities(logits)
+    endings = log_probabilities[:, EOS] + so_far
+    scores, words = log_probabilities.masked_fill_(barred, -torch.inf).topk(count)
+    return scores + so_far[:, None], words, endings
+
+
 def _search(model: Model, sources: list[Ids], beam_size: int, banned: Sequence[int] = ()) -> list[Ids]:
-    """One batch, with one host synchronisation a step. The translations come back padded with EOS.
+    """One batch, with one host synchronisation a step.
 
     A hypothesis ends where its eos outscores the worst continuation kept, so the beam itself stays full.
     A sentence is done once `beam_size` have ended and the best of them leads every live one per token.
     """
-    device, vocab_size = model.device, model.target_vocab_size
-    logits, state = model.step(None, model.start(*padded(model, sources)))
+    likeliest = likeliest_words
+    if model.fused_search:
+        from nmt.engine.kernels.fused.search import likeliest_words as likeliest
+
+    device, choices = model.device, min(beam_size, model.target_vocab_size)
+    barred = torch.zeros(model.target_vocab_size, dtype=torch.bool, device=device)
+    barred[[EOS, *banned]] = True
     limits = [output_limit(len(ids)) for ids in sources]
     limit = torch.tensor(limits, device=device)
+    logits, state = model.step(None, model.start(*padded(model, sources)))
 
     translations = limit.new_full((len(sources), max(limits)), EOS)
     sentence = torch.arange(len(sources), device=device)  # the row of `translations` for each live sentence
@@ -106,12 +136,11 @@ def _search(model: Model, sources: list[Ids], beam_size: int, banned: Sequence[i
     for length in count(1):
         live, beams = scores.shape
         first_row = torch.arange(0, live * beams, beams, device=device)
-        candidates = _log_probabilities(logits).view(live, beams, vocab_size)
-        candidates += scores[..., None]
-        endings = candidates[..., EOS].clone()
-        for word in (EOS, *banned):
-            candidates[..., word].fill_(-torch.inf)
-        scores, chosen = candidates.flatten(1).topk(min(beam_size, beams * vocab_size))
+        candidates, words, endings = (
+            part.view(live, -1) for part in likeliest(logits, scores.flatten(), barred, choices)
+        )
+        scores, chosen = candidates.topk(min(beam_size, beams * choices))
+        rows, words = first_row[:, None] + chosen // choices, words.gather(1, chosen)
 
         at_limit = limit == length
         ends = (endings > scores[:, -1:]) | at_limit[:, None]
@@ -125,11 +154,11 @@ def _search(model: Model, sources: list[Ids], beam_size: int, banned: Sequence[i
             translations[sentence] = best
             if not len(kept):
                 break
-            sentence, limit, ended, best, best_score, scores, chosen, first_row = (
-                part[kept] for part in (sentence, limit, ended, best, best_score, scores, chosen, first_row)
+            sentence, limit, ended, best, best_score, scores, rows, words = (
+                part.index_select(0, kept) for part in (sentence, limit, ended, best, best_score, scores, rows, words)
             )
-        rows, words = (first_row[:, None] + chosen // vocab_size).flatten(), (chosen % vocab_size).flatten()
-        history = history[rows]
+        rows, words = rows.flatten(), words.flatten()
+        history = history.index_select(0, rows)
         history[:, length - 1] = words
         logits, state = model.step(words, state.select(rows, kept if len(kept) < live else None))
-    return translations.tolist()
+    return [ids[: ids.index(EOS) + 1] for ids in translations[:, :length].tolist()]

@@ -14,6 +14,7 @@ import torch
 from nmt.data.corpus import EOS, Tokenizer
 from nmt.data.marian_tokenizer import LANGUAGE_TOKEN
 from nmt.data.text import tidy
+from nmt.engine.backends import why_not_fused
 from nmt.errors import UserError
 from nmt.inference.config import MAX_BEAM_SIZE, InferenceConfig
 from nmt.inference.search import Ids, beam_search, negative_log_likelihoods
@@ -61,6 +62,7 @@ class Translator:
             raise UserError(f"The weights and settings in {path} do not make a model: {error}") from error
         with _explaining_out_of_memory():
             model.to(chosen_device).eval().requires_grad_(False)
+            model.fused_search = not why_not_fused(chosen_device)
             if chosen_device.type == "cuda" and model.can_search:
                 beam_search(model, [[EOS]], 2)  # CUDA loads its libraries and kernels on their first use
         tokenizers = saved.source_tokenizer, saved.target_tokenizer

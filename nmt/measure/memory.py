@@ -33,6 +33,12 @@ def held_bytes(device: torch.device) -> int:
     return torch.cuda.memory_reserved(device) if device.type == "cuda" else psutil.Process().memory_info().rss
 
 
+def spare_bytes(gpu: torch.device) -> int:
+    """What torch could still hand out, from its cache or from the card."""
+    most = min(torch.cuda.mem_get_info(gpu)[0] + held_bytes(gpu), _allowed_bytes(gpu))
+    return int(most) - torch.cuda.memory_allocated(gpu)
+
+
 def held_by_others(device: torch.device) -> int | None:
     """The most that other processes can hold of a GPU, if it is more than a desktop's display would."""
     if not (used := Card(device).used_bytes()):

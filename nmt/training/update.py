@@ -37,6 +37,7 @@ class Updater:
             explicit = None
         layout = explicit.layout(model.config) if explicit else Layout.one_group(model)
         self.weights = weights = Weights(model, layout, device, precision, backend.ops.WIDTH_MULTIPLE)
+        model.fused_search = backend.kernels == "fused"
         self.optimizer = Optimizer(backend.ops, self.queue, weights, config)
         loss = config.label_smoothing, self.optimizer.loss_scale
         self.setup = Setup(backend.kernels, self.queue, weights, shapes, *loss, self.optimizer.catch_up)

@@ -10,6 +10,9 @@ from nmt.inference import search
 from nmt.inference.search import beam_search, negative_log_likelihoods, output_limit, padded
 from nmt.model.families import FAMILIES
 
+# Triton's interpreter runs the kernels where there is no GPU.
+KERNEL_DEVICES = [pytest.param("cuda", marks=pytest.mark.gpu) if torch.cuda.is_available() else "cpu"]
+
 
 @pytest.fixture(params=["nematus", "transformer"])
 def random_model(request):
@@ -143,3 +146,43 @@ def test_a_gpu_finds_what_a_cpu_finds(random_model):
     translations, scores = beam_search(model, sources, 5), negative_log_likelihoods(model, sources, targets)
     assert beam_search(model.cuda(), sources, 5) == translations
     assert negative_log_likelihoods(model, sources, targets) == pytest.approx(scores, abs=1e-9)
+
+
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+def test_the_fused_kernels_find_what_the_plain_model_finds(random_model, device):
+    model, sources = random_model(1, 7).to(device), [ids[-3:] for ids in random_sentences(3, 2)]
+    expected = beam_search(model, sources, 2, banned=[4])
+    model.fused_search = True
+    assert beam_search(model, sources, 2, banned=[4]) == expected
+
+
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+@pytest.mark.parametrize(("words", "count"), [(3, 3), (700, 5), (2051, 9)])
+def test_the_likeliest_words_with_ties_and_crowded_lanes(device, words, count):
+    from nmt.engine.kernels.fused.search import LANES, likeliest_words
+
+    generator = torch.Generator().manual_seed(words)
+    logits, so_far = torch.randn(4, words, generator=generator), torch.randn(4, generator=generator)
+    logits[1, 2::LANES] += 9
+    logits[2], logits[3, 1::2] = logits[2].round(), -torch.inf
+    barred = torch.isin(torch.arange(words), torch.tensor([0, logits[0].argmax()]))
+    scores, chosen, endings = (
+        part.cpu() for part in likeliest_words(logits.to(device), so_far.to(device), barred.to(device), count)
+    )
+    totals = logits.double().log_softmax(1) + so_far[:, None]
+    expected = totals.masked_fill(barred, -torch.inf).sort(descending=True, stable=True)
+    possible = expected.values[:, :count].isfinite()
+    torch.testing.assert_close((scores, endings), (expected.values[:, :count].float(), totals[:, 0].float()))
+    assert torch.equal(chosen[possible], expected.indices[:, :count][possible]) and chosen.max() < words
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_fused_search_in_each_precision_and_with_nan(random_model, dtype):
+    model, sources = random_model(0, 7), random_sentences(0, 40)
+    expected = beam_search(model, sources, 3)
+    model.to("cuda", dtype).fused_search = True
+    same = sum(map(list.__eq__, beam_search(model, sources, 3), expected))
+    assert same == 40 if dtype == torch.float32 else same >= 10  # rounding changes these erratic models' choices
+    model.decoder.output.bias.data[3] = torch.nan
+    assert beam_search(model, sources[:2], 2) == [[0], [0]]

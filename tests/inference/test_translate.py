@@ -128,7 +128,7 @@ def test_misuse_of_the_api_is_refused(translator):
 
 
 def test_stdout_holds_translations_and_stderr_the_rest(run, monkeypatch):
-    monkeypatch.setattr(translate_command, "CHUNK_LINES", 3)
+    monkeypatch.setattr(translate_command, "CHUNK_LINES", {"cpu": 3, "cuda": 3})
     code, out, err = run("translate checkpoint=model.pt input=a.en reference=a.de")
     assert (code, out) == (0, text(TARGETS))
     assert "Translated 4 line(s) in" in err

@@ -18,8 +18,11 @@ class GRUCell(nn.Module):
         self.recurrent = StackedLinear(3, dim, dim, bias=bias_on_state)
 
     def forward(self, x: Tensor, state: Tensor) -> Tensor:
-        input_reset, input_update, input_candidate = self.input(x).chunk(3, -1)
-        state_reset, state_update, state_candidate = self.recurrent(state).chunk(3, -1)
+        from_input, from_state = self.input(x), self.recurrent(state)
+        if state.is_cuda and torch.is_inference_mode_enabled():  # torch has all of the below as one kernel
+            return torch.ops.aten._thnn_fused_gru_cell.default(from_input, from_state, state)[0]
+        input_reset, input_update, input_candidate = from_input.chunk(3, -1)
+        state_reset, state_update, state_candidate = from_state.chunk(3, -1)
         reset = torch.sigmoid(input_reset + state_reset)
         update = torch.sigmoid(input_update + state_update)
         candidate = torch.tanh(reset * state_candidate + input_candidate)

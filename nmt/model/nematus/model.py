@@ -62,12 +62,19 @@ class Attention(nn.Module):
         self.query = Linear(dim, 2 * dim)
         self.score = Linear(2 * dim, 1, bias=False)
 
-    def forward(self, state: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+    def forward(self, state: Tensor, memory: Memory, fused: bool = False) -> tuple[Tensor, Tensor]:
         """The context [BK, 2H] and the alignment [BK, S]. K is 1, except that a sentence's beams share its memory."""
         queries = self.query(state).unflatten(0, (len(memory.keys), -1))  # [B, K, 2H]
-        scores = self.score((memory.keys[:, None] + queries[:, :, None]).tanh_()).squeeze(-1)
-        alignment = scores.masked_fill(memory.padding[:, None], -torch.inf).softmax(-1)
+        alignment = self.scores(queries, memory, fused).softmax(-1)
         return (alignment @ memory.annotations).flatten(0, 1), alignment.flatten(0, 1)
+
+    def scores(self, queries: Tensor, memory: Memory, fused: bool) -> Tensor:
+        if fused:
+            from nmt.model.nematus.kernels.fused.search import search_scores
+
+            return search_scores(memory.keys, queries, self.score.weight, memory.padding)
+        scores = self.score((memory.keys[:, None] + queries[:, :, None]).tanh_()).squeeze(-1)
+        return scores.masked_fill(memory.padding[:, None], -torch.inf)
 
 
 class Readout(nn.Module):
@@ -98,10 +105,12 @@ class Decoder(nn.Module):
     def initial_state(self, memory: Memory) -> Tensor:
         return torch.tanh(self.initial(memory.annotations.sum(1) / (~memory.padding).sum(1, keepdim=True)))
 
-    def step(self, previous: Tensor, state: Tensor, memory: Memory) -> tuple[Tensor, Tensor, Tensor]:
+    def step(
+        self, previous: Tensor, state: Tensor, memory: Memory, fused: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """From the previous word's embedding (zero at the start): the new state, context and alignment."""
         state = self.first_cell(previous, state)
-        context, alignment = self.attention(state, memory)
+        context, alignment = self.attention(state, memory, fused)
         return self.second_cell(context, state), context, alignment
 
     def logits(self, state: Tensor, previous: Tensor, context: Tensor) -> Tensor:
@@ -161,11 +170,12 @@ class Nematus(Model):
     def step(self, words: Tensor | None, decoding: Decoding) -> tuple[Tensor, Decoding]:
         state, memory = decoding
         previous = state.new_zeros(len(state), self.config.dim_word) if words is None else self.decoder.embedding(words)
-        state, context, _ = self.decoder.step(previous, state, memory)
+        state, context, _ = self.decoder.step(previous, state, memory, self.fused_search)
         return self.decoder.logits(state, previous, context), Decoding(state, memory)
 
     def search_values(self, source_length: int, output_length: int, beam_size: int) -> int:
-        return 2 * self.config.dim * ((beam_size + 4) * source_length + 6 * beam_size)
+        each_position = 4 if self.fused_search else 4 + beam_size
+        return 2 * self.config.dim * (each_position * source_length + 8 * beam_size)
 
     def scoring_values(self, source_length: int, target_length: int) -> tuple[int, int]:
         return 8 * self.config.dim * source_length, 8 * self.config.dim * target_length

@@ -69,19 +69,31 @@ class Block(nn.Module):
         return mixed.transpose(1, 2).flatten(2)
 
 
+class Past(NamedTuple):
+    """In a search, what one decoder layer keeps of the words so far."""
+
+    cache: Tensor  # [words, 2D]: their keys and values. The last BK rows are for this step's words.
+    places: Tensor  # [BK, T]: each hypothesis's rows there
+    fused: bool
+
+
 class SelfAttention(Block):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__(config)
         self.input = StackedLinear(3, config.dim, config.dim)  # queries, keys and values
         self.output = Linear(config.dim, config.dim)
 
-    def function(self, x: Tensor, visible: Tensor | None, cache: Tensor | None = None) -> Tensor:
-        """The encoder sees the `visible` words. The decoder sees those before, which in a search are in its cache."""
+    def function(self, x: Tensor, visible: Tensor | None, past: Past | None = None) -> Tensor:
+        """The encoder sees the `visible` words. The decoder sees those before, which in a search are its `past`."""
         queries, keys_and_values = self.input(x).tensor_split([self.config.dim], 2)
-        if cache is None:
+        if past is None:
             return self.output(self.attend(queries, keys_and_values, visible, causal=visible is None))
-        cache[:, -1:] = keys_and_values  # [B, T, 2D], whose last position is this word's
-        return self.output(self.attend(queries, cache, None))
+        past.cache[-len(x) :] = keys_and_values[:, 0]
+        if past.fused:
+            from nmt.model.transformer.kernels.fused.search import attend_to_past
+
+            return self.output(attend_to_past(queries, past.cache, past.places, self.config.head_width))
+        return self.output(self.attend(queries, F.embedding(past.places, past.cache), None))
 
 
 class Memory(NamedTuple):

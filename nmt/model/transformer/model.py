@@ -14,9 +14,12 @@ from nmt.model.transformer.layers import (
     Embedding,
     FeedForward,
     Memory,
+    Past,
     SelfAttention,
     short_sentence_kernels,
 )
+
+SPARE_STEPS = 8  # a search's cache is renewed with room for so many
 
 
 class EncoderLayer(nn.Module):
@@ -34,8 +37,8 @@ class DecoderLayer(nn.Module):
         self.attention, self.cross_attention = SelfAttention(config), CrossAttention(config)
         self.feed_forward = FeedForward(config)
 
-    def forward(self, x: Tensor, memory: Memory, cache: Tensor | None) -> Tensor:
-        return self.feed_forward(self.cross_attention(self.attention(x, None, cache), memory))
+    def forward(self, x: Tensor, memory: Memory, past: Past | None) -> Tensor:
+        return self.feed_forward(self.cross_attention(self.attention(x, None, past), memory))
 
 
 def _final_norm(config: TransformerConfig) -> nn.Module:
@@ -72,27 +75,38 @@ class Decoder(nn.Module):
     def cross_attentions(self) -> list[CrossAttention]:
         return [module for module in self.layers.modules() if isinstance(module, CrossAttention)]
 
-    def forward(self, x: Tensor, memories: list[Memory], caches: Tensor | None = None) -> Tensor:
-        """From embedded words to logits. `caches` is [L, B, T, 2D], and then `x` holds only the last position."""
+    def forward(self, x: Tensor, memories: list[Memory], pasts: list[Past] | None = None) -> Tensor:
+        """From embedded words to logits. With `pasts`, `x` holds only the last position."""
         with short_sentence_kernels():
             for index, (layer, memory) in enumerate(zip(self.layers, memories, strict=True)):
-                x = layer(x, memory, None if caches is None else caches[index])
+                x = layer(x, memory, pasts[index] if pasts else None)
         return self.output(self.norm(x))
 
 
 class Decoding(NamedTuple):
-    """The state of a search."""
+    """The state of a search. Hypotheses share most of their words, so each word's keys and values are kept once."""
 
     memories: list[Memory]
-    cache: Tensor  # [T, rows, L, 2D]: the keys and values of the words so far
-    rows: Tensor  # [BK]: each hypothesis's row there. They are gathered as the cache grows, so it is copied once.
+    cache: Tensor  # [room, L, 2D]
+    used: int
+    places: Tensor  # [BK, T]: each hypothesis's words in the cache
 
     def select(self, rows: Tensor, sentences: Tensor | None) -> "Decoding":
         memories = self.memories
         if sentences is not None:
             visible = memories[0].visible[sentences]
             memories = [Memory(memory.keys_and_values[sentences], visible) for memory in memories]
-        return Decoding(memories, self.cache, self.rows[rows])
+        return self._replace(memories=memories, places=self.places[rows])
+
+    def extended(self) -> "Decoding":
+        """With a place for each hypothesis's next word. A full cache drops the words that none goes on from."""
+        (memories, cache, used, places), rows = self, len(self.places)
+        if used + rows > len(cache):
+            kept, places = places.unique(return_inverse=True)
+            cache, used = cache.new_empty(len(kept) + SPARE_STEPS * rows, *cache.shape[1:]), len(kept)
+            torch.index_select(self.cache, 0, kept, out=cache[:used])
+        fresh = torch.arange(used, used + rows, device=cache.device)
+        return Decoding(memories, cache, used + rows, torch.cat([places, fresh[:, None]], 1))
 
 
 class Transformer(Model):
@@ -146,24 +160,24 @@ class Transformer(Model):
 
     def start(self, source: Tensor, source_length: Tensor) -> Decoding:
         memories = self.encode(source, source_length)
-        cache = memories[0].keys_and_values.new_empty(0, len(source), len(memories), 2 * self.config.dim)
-        return Decoding(memories, cache, torch.arange(len(source), device=source.device))
+        cache = memories[0].keys_and_values.new_empty(len(source), len(memories), 2 * self.config.dim)
+        return Decoding(memories, cache, 0, source.new_empty(len(source), 0))
 
     def step(self, words: Tensor | None, decoding: Decoding) -> tuple[Tensor, Decoding]:
-        (memories, earlier, rows), position = decoding, len(decoding.cache)
-        cache = earlier.new_empty(position + 1, len(rows), *earlier.shape[2:])
         if words is None:
-            x = self.decoder.embedding(rows.new_empty(len(rows), 0), start=self.decoder.start)
+            x = self.decoder.embedding(decoding.places, start=self.decoder.start)  # which holds no word yet
         else:
-            x = self.decoder.embedding(words[:, None], position)
-            torch.index_select(earlier, 1, rows, out=cache[:position])
-        logits = self.decoder(x, memories, cache.permute(2, 1, 0, 3))[:, 0]
-        return logits, Decoding(memories, cache, torch.arange(len(rows), device=rows.device))
+            x = self.decoder.embedding(words[:, None], decoding.places.shape[1])
+        memories, cache, used, places = decoding = decoding.extended()
+        pasts = [Past(own, places, self.fused_search) for own in cache[:used].unbind(1)]
+        return self.decoder(x, memories, pasts)[:, 0], decoding
 
     def search_values(self, source_length: int, output_length: int, beam_size: int) -> int:
-        """Few translations come near their limit, and those that end leave the batch. So one full cache is counted."""
-        cached = 2 * self.config.dim * self.config.decoder_layers * (source_length + beam_size * output_length)
-        return cached + self.scoring_values(source_length, 0)[0]
+        """Few translations come near their limit. The memories and the cache are held twice as they are renewed."""
+        words = source_length + output_length + beam_size * SPARE_STEPS
+        gathered = 0 if self.fused_search else beam_size * output_length
+        cached = 2 * self.config.dim * (2 * self.config.decoder_layers * words + gathered)
+        return cached + self.scoring_values(max(source_length, beam_size), 0)[0]
 
     def scoring_values(self, source_length: int, target_length: int) -> tuple[int, int]:
         config = self.config
