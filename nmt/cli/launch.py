@@ -4,15 +4,17 @@ import os
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from nmt.cli import brief_cells
 from nmt.cli.composer import ROOT, Composer
 from nmt.cli.fine_tuning import require_outside_origin
 from nmt.cli.jobs import Invocation, Outcome, as_hydra_job, typed
-from nmt.cli.multirun import BRIEF_CELL_SECONDS, is_only_timed, run_sweep
+from nmt.cli.multirun import run_sweep
 from nmt.config import TrainConfig
 from nmt.model.families import with_names_given_again
 from nmt.runs import folders, single
@@ -28,8 +30,10 @@ def launch(invocation: Invocation, overrides: list[Override], multirun: bool) ->
     composed.hydra.mode = RunMode.RUN
     config = invocation.checked(composed)
     if isinstance(config, TrainConfig) and config.resume:
-        _lift_sweeps_minimum(config)
+        _lift_sweeps_minimum(config, overrides, folders.load_settings(Path(config.resume)))
     require_outside_origin(folder, config)
+    if folder and _is_requeued() and (record := single.finished_earlier(config, folder)):
+        return Outcome(single.exit_code(record), [record])
     if not is_first_rank():
         record = single.run_beside_first_rank(invocation.job(config, folder or Path(os.devnull)))
         return Outcome(single.exit_code(record), [record])
@@ -62,14 +66,17 @@ def _with_resumed_settings(
     return composed, resumed or chosen
 
 
-def _lift_sweeps_minimum(config: TrainConfig) -> None:
-    """A brief cell keeps no model, unless it is resumed with settings that ask for one."""
-    if config.checkpoint.min_seconds == BRIEF_CELL_SECONDS and not is_only_timed(config):
-        config.checkpoint.min_seconds = None
+def _lift_sweeps_minimum(config: TrainConfig, overrides: list[Override], stored: dict[str, Any]) -> None:
+    if folders.is_cell(stored) and "checkpoint.min_seconds" not in dict(typed(overrides)):
+        brief_cells.lift_minimum(config, stored["config"])
+
+
+def _is_requeued() -> bool:
+    return os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
 
 
 def _folder_to_resume(composed: DictConfig, chosen: Path | None) -> Path | None:
     if composed.get("resume") is not None:
         return Path(composed.resume).expanduser()
-    is_requeued = "resume" in composed and os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
-    return chosen if is_requeued and chosen and (chosen / folders.SETTINGS_FILE).exists() else None
+    continues = "resume" in composed and _is_requeued()
+    return chosen if continues and chosen and (chosen / folders.SETTINGS_FILE).exists() else None

@@ -15,7 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from nmt.checks import require_choice
-from nmt.cli import grid
+from nmt.cli import brief_cells, grid
 from nmt.cli.composer import ROOT
 from nmt.cli.fine_tuning import require_outside_origin
 from nmt.cli.jobs import Invocation, Outcome, as_hydra_job, is_basic, objective_of, typed
@@ -30,7 +30,6 @@ from nmt.runs.sweep import PlannedRun, Sweep, run_as_batch_job
 from nmt.runs.torchrun import ranks
 
 OUR_LAUNCHER = "hydra_plugins.nmt_launcher.BatchLauncher"
-BRIEF_CELL_SECONDS = 60.0  # a cell that is only timed, and for less than this, keeps no model
 
 
 def run_sweep(invocation: Invocation, overrides: list[Override], composed: DictConfig) -> Outcome:
@@ -136,8 +135,8 @@ class _Multirun:
             composed = self._compose(cell, number)
             config = self.invocation.checked(composed)
             require_outside_origin(self.composer.folder(composed, "hydra.sweep.dir"), config)
-            if isinstance(config, TrainConfig) and config.checkpoint.min_seconds is None and is_only_timed(config):
-                config.checkpoint.min_seconds = BRIEF_CELL_SECONDS
+            if isinstance(config, TrainConfig):
+                brief_cells.set_minimum(config)
             self._checked[key] = config, self.composer.folder(composed, "hydra.sweep.subdir")
         return self._checked[key]
 
@@ -196,11 +195,6 @@ class _Multirun:
             tell(f"Stopped waiting: {cause}\nJobs may still be running; nmt.report will add them.")
             if isinstance(error, KeyboardInterrupt):
                 raise
-
-
-def is_only_timed(config: TrainConfig) -> bool:
-    saves_by_default = config.checkpoint.save is None and config.saves_checkpoints
-    return saves_by_default and config.max_epochs is None and not config.data.has_validation_set
 
 
 def _run_launched(runs: list[PlannedRun], _: DictConfig) -> float | None:

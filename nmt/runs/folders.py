@@ -101,6 +101,11 @@ def stored_form(config: RunConfig, inputs: dict[str, str] | None = None) -> dict
     return {"schema": SETTINGS_SCHEMA, "config": asdict(config)} | ({} if inputs is None else {"inputs": inputs})
 
 
+def is_cell(settings: dict[str, Any]) -> bool:
+    """Whether a sweep stored these settings."""
+    return "inputs" in settings
+
+
 def input_digests(config: RunConfig, earlier: dict[str, str] | None = None) -> dict[str, str]:
     """A resumed cell has `earlier` ones, and no longer needs the model that it started from."""
     data = getattr(config, "data", None)

@@ -5,8 +5,10 @@ import signal
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any
 
+from nmt.config import RunConfig
 from nmt.errors import UserError
 from nmt.files import with_retries
 from nmt.measure.record import FILE_NAME, Record
@@ -79,6 +81,19 @@ def exit_code(record: Record) -> int:
     if record.status == "interrupted":
         return INTERRUPTED
     return 0 if (record.status == "ok" if record.kind == "train" else is_finished(record)) else 1
+
+
+def finished_earlier(config: RunConfig, folder: Path) -> Record | None:
+    """The folder's record, if these very settings have already run to their end there."""
+    record = folders.load_record(folder)
+    if not (record and is_finished(record)):
+        return None
+    if folders.identity({"config": record.config}) != folders.identity(folders.stored_form(config)):
+        return None
+    if torchrun.is_first_rank():
+        print(summarize(record) if record.kind == "train" else one_line(record))
+        print(f"This run finished earlier. Its results are in {folder}")
+    return record
 
 
 def require_usable_folder(job: Job) -> None:

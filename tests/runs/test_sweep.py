@@ -141,6 +141,23 @@ def test_only_a_brief_timed_cell_keeps_no_model():
     assert Record.load(brief).config["checkpoint"]["min_seconds"] is None
 
 
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        ("hydra.run.dir=sweep/cell checkpoint.min_seconds=60", "checkpoint.save=true"),
+        ("-m hydra.sweep.dir=sweep checkpoint.save=true checkpoint.min_seconds=60", "max_steps=6"),
+        ("-m hydra.sweep.dir=sweep", "checkpoint.save=true checkpoint.min_seconds=60"),
+        ("-m hydra.sweep.dir=sweep", "max_steps=6"),
+    ],
+)
+def test_a_resume_lifts_no_other_minimum(first, then):
+    Path("pairs.tsv").write_text("a\tb\n")
+    assert train("data.tsv=pairs.tsv", "max_steps=5", "hydra.sweep.subdir=cell", *first.split()) == 0
+    Path("sweep/cell/result.json").unlink()
+    assert train("resume=sweep/cell", *then.split()) == 0
+    assert results()["cell"].config["checkpoint"]["min_seconds"] == 60
+
+
 def test_hydras_own_subfolder_setting_is_kept():
     assert sweep("seed=5,6", "hydra.sweep.subdir=${hydra.job.num}") == 0
     assert {name: record.config["seed"] for name, record in results().items()} == {"0": 5, "1": 6}
@@ -189,6 +206,17 @@ def test_a_lone_run_that_slurm_requeues_continues(monkeypatch):
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     assert train("hydra.run.dir=run", "batch_size=8") == 0
     assert Record.load(Path("run")).config["resume"] == "run"
+
+
+@pytest.mark.parametrize(("ending", "code"), [(8, 0), (NAN, 1)])
+def test_a_finished_run_that_slurm_requeues_ends_as_it_did(monkeypatch, capsys, ending, code):
+    assert train("hydra.run.dir=run", f"batch_size={ending}") == code
+    before = Path("run/result.json").read_bytes()
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert train("hydra.run.dir=run", f"batch_size={ending}") == train("resume=run") == code
+    assert Path("run/result.json").read_bytes() == before and "finished earlier" in capsys.readouterr().out
+    train("hydra.run.dir=run", "batch_size=9")
+    assert "finished earlier" not in capsys.readouterr().out
 
 
 def test_a_silent_run_still_shows_that_it_lives(monkeypatch, capsys):
