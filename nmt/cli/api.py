@@ -13,25 +13,34 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from nmt.errors import UserError
 from nmt.measure.record import Record
 
 
 def run(*overrides: str) -> Record:
     """`python -m nmt.train`. A failure is the record's status, and bad input raises `nmt.errors.UserError`."""
-    (record,) = _command(*overrides)
+    (record,) = _command(*_one_by_one("run", overrides))
     return record
 
 
 def run_sweep(*overrides: str) -> list[Record]:
     """`python -m nmt.train -m`: a record for each cell, in order. The report is written too."""
-    return _command("-m", *overrides)
+    return _command("-m", *_one_by_one("run_sweep", overrides))
 
 
 def load_results(*folders: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """The rows of report.csv for the results under these folders, ready for `pandas.DataFrame`."""
     from nmt.reporting.records import load_rows
 
-    return load_rows([Path(folder).expanduser() for folder in folders])
+    return load_rows([Path(folder).expanduser() for folder in _one_by_one("load_results", folders)])
+
+
+def _one_by_one(function: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    for argument in arguments:
+        if not isinstance(argument, str | os.PathLike):
+            hint = f" Unpack it: nmt.{function}(*arguments)." if isinstance(argument, list | tuple) else ""
+            raise UserError(f"nmt.{function} takes each string as an argument of its own, not {argument!r}.{hint}")
+    return arguments
 
 
 def _command(*arguments: str) -> list[Record]:

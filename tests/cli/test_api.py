@@ -36,5 +36,11 @@ def test_bad_input_raises(argument, cause):
         nmt.run(argument)
 
 
+@pytest.mark.parametrize("function", ["run", "run_sweep", "load_results"])
+def test_a_list_in_place_of_arguments_is_explained(function):
+    with pytest.raises(UserError, match=rf"Unpack it: nmt.{function}\(\*"):
+        getattr(nmt, function)(["max_steps=1"])
+
+
 def test_the_version_is_the_packages():
     assert nmt.__version__ == metadata.version("nmt-throughput")
