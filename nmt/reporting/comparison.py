@@ -61,11 +61,14 @@ class Pair:
         return min((new[name] - old[name] for name in self.scored_alike), default=None)
 
     @property
+    def needs_memory(self) -> bool:
+        """Another device's memory is another quantity."""
+        return bool(self.old.memory_bytes) and self.old.method["hardware"] == self.new.method["hardware"]
+
+    @property
     def memory_growth(self) -> float | None:
-        old, new = self.old, self.new
-        if old.memory_bytes and new.memory_bytes and old.method["hardware"] == new.method["hardware"]:
-            return new.memory_bytes / old.memory_bytes
-        return None
+        old, new = self.old.memory_bytes, self.new.memory_bytes
+        return new / old if old and new and self.needs_memory else None
 
     def verdicts(self, limits: Limits) -> list[str]:
         old, new = self.old, self.new
@@ -77,6 +80,7 @@ class Pair:
             "BLEU DROP": (self.bleu_change or 0) < -limits.max_bleu_drop,
             BLEU_MISSING: old.bleus.keys() - self.scored_alike,
             "MEMORY GROWTH": (self.memory_growth or 1) > limits.max_memory_growth,
+            "MEMORY MISSING": self.needs_memory and not new.memory_bytes,
         }
         speed, found = self._speed_verdict(limits), [name for name, applies in problems.items() if applies]
         return [speed, *found] if speed.isupper() or not found else found

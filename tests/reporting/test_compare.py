@@ -94,6 +94,7 @@ def test_each_limit_fails_by_default_and_can_be_relaxed(judge, old, new, verdict
         ([record(status="error")], [record(status="error")]),
         ([scored(30)], [record(max_epochs=9)]),
         ([scored(30)], [scored(60, "char")]),
+        ([record(facts={"peak_memory_bytes": 100})], [record()]),
         ([record(100), record(101, seed=2)], [record(100), record(status="nan", seed=2)]),
     ],
 )
@@ -108,6 +109,8 @@ def test_no_option_passes_these(judge, old, new):
         ([record()], [record(), record(batch_size=8), record(status="skipped", precision="tf32")]),
         ([record(100)], [record(20, facts=BUSY), record(101)]),
         ([scored(30)], [scored(29.5)]),
+        ([record()], [record(facts={"peak_memory_bytes": 100})]),
+        ([record(facts={"peak_memory_bytes": 100})], [record(hardware="Other")]),
     ],
 )
 def test_these_pass(judge, old, new):
