@@ -1,6 +1,7 @@
 """Results in TensorBoard: a row in HParams and a Text entry for each run, and a report as a summary run."""
 
 import json
+import shlex
 import struct
 import time
 from collections.abc import Iterable, Sequence
@@ -17,11 +18,13 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from nmt.document.blocks import Chart, Code, Column, Section, Table
 from nmt.document.render import as_text, escape_markdown, to_markdown
+from nmt.files import atomic_write
 from nmt.measure.record import GB, Record
-from nmt.reporting.settings import chosen, flatten
+from nmt.reporting.settings import chosen, flatten, group
 from nmt.reporting.summary import explain, one_line
 
 SUFFIX = ".result"
+FLAGS_FILE = "tensorboard.flags"
 RESULTS = "whole_run"  # cards go by the alphabet, so these single points come after the curves
 METRICS = ("sentences_per_s", "target_tokens_per_s", "bleu", "seconds_to_target_bleu", "joules_per_sentence")
 
@@ -68,10 +71,28 @@ def _narrow(section: Section) -> Section:
     return replace(section, blocks=blocks)
 
 
+def viewing_command(runs: Sequence[Path], summary: Path) -> str:
+    """Writes flags that give the runs short names: TensorBoard's sidebar cuts folders' names before they differ."""
+    paths = [str(folder.absolute()) for folder in (*runs, summary)]
+    if len(runs) < 2 or not all(path.isprintable() and "," not in path for path in paths):
+        return f"tensorboard --logdir {shlex.quote(str(summary.parent))}"
+    names = [
+        (f"{name} ({number})" if len(same) > 1 else name, path)
+        for name, same in group(paths, lambda path: _short_name(Path(path)).replace(":", " ")).items()
+        for number, path in enumerate(same, 1)
+    ]
+    with atomic_write(summary / FLAGS_FILE) as file:
+        file.write(f"--logdir_spec={','.join(map(':'.join, names))}\n".encode())
+    return f"tensorboard --flagfile {shlex.quote(str(summary / FLAGS_FILE))}"
+
+
+def _short_name(folder: Path) -> str:
+    """The values in its name, with spaces at which a narrow column can break them."""
+    return " ".join(part.rpartition("=")[2] for part in folder.name.split("__"))
+
+
 def _trial_name(folder: Path) -> str:
-    """Its column is narrow, so the values in the folder's name come first."""
-    values = [part.rpartition("=")[2] for part in folder.name.split("__")]
-    return _encodable(f"{' '.join(values)} ({folder})")
+    return _encodable(f"{_short_name(folder)} ({folder})")
 
 
 def _hparams(record: Record) -> dict[str, Any]:

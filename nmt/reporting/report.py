@@ -1,7 +1,6 @@
 """From records to a report: in the terminal, as report.md, report.html and report.csv, and in TensorBoard."""
 
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -53,7 +52,7 @@ def publish(
     board.log_report(sections, charts, folder / SUMMARY_RUN)
     advice_last = sorted(sections, key=lambda section: section.title == training.ADVICE)  # where the eye is
     print(f"\n{render.to_terminal(advice_last)}\n\nReport: {folder / 'report.html'} (also .md and .csv)")
-    print(f"Curves: tensorboard --logdir {shlex.quote(str(folder))}")
+    print(f"Curves: {board.viewing_command([run.folder for run in records if run.folder], folder / SUMMARY_RUN)}")
 
 
 def require_free(folder: Path, charts: Iterable[str] = ()) -> None:

@@ -315,7 +315,10 @@ def test_real_training_in_a_sweep(device):
     assert failed.failure.module in Path("sweep/report.html").read_text()
 
 
-def test_a_real_tensorboard_lists_failed_cells_too():
+@pytest.mark.parametrize(
+    ("source", "name"), [("--logdir=sweep", "batch_size={}"), (f"--flagfile=sweep/summary/{board.FLAGS_FILE}", "{}/.")]
+)
+def test_a_real_tensorboard_lists_failed_cells_too(source, name):
     assert sweep(f"batch_size={KILLED},8,auto", "seed=3") == 1
 
     def ask(route, body=None):
@@ -323,7 +326,7 @@ def test_a_real_tensorboard_lists_failed_cells_too():
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
             return json.load(answer)
 
-    options = ["--logdir", "sweep", "--host", "127.0.0.1", "--port", 0, "--load_fast", "false"]
+    options = [source, "--host", "127.0.0.1", "--port", 0, "--load_fast", "false"]
     with started("-m", "tensorboard.main", *options) as server:
         url = next(word for line in server.stderr for word in line.decode().split() if word.startswith("http://127"))
         eventually(lambda: len(ask("data/plugin/text/tags")) == 4)
@@ -332,16 +335,15 @@ def test_a_real_tensorboard_lists_failed_cells_too():
         texts = ask("data/plugin/text/tags")
         columns = ask("data/plugin/hparams/experiment", b"{}")["hparamInfos"]
     rows = {group["sessions"][0]["name"]: group for group in groups}
-    assert {name: row["hparams"]["status"] for name, row in rows.items()} == {
-        f"batch_size={KILLED}": "error",
-        "batch_size=8": "ok",
-        "batch_size=auto": "ok",
-    }
-    metrics = {value["name"]["tag"]: value["value"] for value in rows["batch_size=8"]["metricValues"]}
-    assert metrics[f"{board.RESULTS}/sentences_per_s"] == 103
+    statuses = {name.format(KILLED): "error", name.format(8): "ok", name.format("auto"): "ok"}
+    assert {run: row["hparams"]["status"] for run, row in rows.items()} == statuses
+    metrics = {value["name"]["tag"]: value["value"] for value in rows[name.format(8)]["metricValues"]}
+    assert rows[name.format(8)]["hparams"]["Sentences/s"] == 103
+    if source.startswith("--logdir"):  # TensorBoard finds no metrics for a run that has been given a name
+        assert metrics[f"{board.RESULTS}/sentences_per_s"] == 103
     assert {column["name"]: column["type"] for column in columns}["batch_size"] == "DATA_TYPE_FLOAT64"
-    assert {"config", "machine", "diagnosis"} <= set(texts[f"batch_size={KILLED}"])
-    assert [tag.lower() for tag in texts["summary"]] == ["report"]
+    assert {"config", "machine", "diagnosis"} <= set(texts[name.format(KILLED)])
+    assert [list(tags) for run, tags in texts.items() if run.startswith("summary")] == [["Report"]]
 
 
 def test_a_log_that_cannot_be_written_ends_no_sweep(monkeypatch):
