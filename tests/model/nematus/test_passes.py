@@ -223,6 +223,6 @@ def test_large_cpu_products_on_every_route(monkeypatch, capability, transposed):
         out = torch.empty(len(a), b.shape[1])
         EXPLICIT.ops.matmul(a, b, out, add)
         assert_close({"out": out}, {"out": a.double() @ b.double() + (0 if add is None else add)}, 1e-6)
-    weight, bias = torch.randn(2100, 130), bias[:2100]
-    chunks = products.product_in_chunks(a[:150], weight.T, bias, 64, torch.empty(150, 2104)[:, :2100])
-    assert_close({"out": torch.cat(list(chunks))}, {"out": a[:150].double() @ weight.double().T + bias}, 1e-6)
+    weight = torch.randn(2100, 130)
+    chunks = products.product_in_chunks(a[:150], weight.T, 64, torch.empty(150, 2104)[:, :2100])
+    assert_close({"out": torch.cat(list(chunks))}, {"out": a[:150].double() @ weight.double().T}, 1e-6)

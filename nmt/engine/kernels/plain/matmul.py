@@ -48,11 +48,11 @@ def repeated_product(b: Tensor, rows: int, bias: Tensor | None = None) -> Callab
     return partial(torch.nn.functional.linear, weight=b.T, bias=bias)
 
 
-def product_in_chunks(a: Tensor, b: Tensor, bias: Tensor, rows: int, scratch: Tensor) -> Iterable[Tensor]:
-    """a @ b + bias, so many rows at a time. They may lie in `scratch`, which has the shape of the whole."""
+def product_in_chunks(a: Tensor, b: Tensor, rows: int, scratch: Tensor) -> Iterable[Tensor]:
+    """a @ b, so many rows at a time. They may lie in `scratch`, which has the shape of the whole."""
     if b.itemsize == 2 or _prefers_onednn(rows, b):  # oneDNN allocates its result, so keep that within the cache
-        return map(repeated_product(b, rows, bias), a.split(rows))
-    return torch.addmm(bias, a, b, out=scratch).split(rows)
+        return map(repeated_product(b, rows), a.split(rows))
+    return torch.mm(a, b, out=scratch).split(rows)
 
 
 def matmul(a: Tensor, b: Tensor, out: Tensor, add: Tensor | None = None) -> None:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nmt.engine.kernels.layout import accumulator
-from nmt.engine.kernels.plain import dropout_
+from nmt.engine.kernels.plain.words import add_dropped
 from nmt.model.transformer.kernels.layout import Joint, Positions, Sums
 from nmt.model.transformer.layers import NORM_EPSILON
 
@@ -15,10 +15,7 @@ def join(joint: Joint, residual: Tensor | None, positions: Positions | None) -> 
     total, norm = joint.total, joint.norm
     if positions:
         total += positions.table[positions.of_token]
-    if joint.dropout.rate:
-        dropout_(total, *joint.dropout)
-    if residual is not None:
-        total += residual
+    add_dropped(residual, total, *joint.dropout, out=total)
     joint.normed[:] = F.layer_norm(total, (joint.dim,), norm.gain, norm.shift, NORM_EPSILON) if norm else total
 
 
@@ -39,10 +36,7 @@ def join_backward(
         d, d_gain, d_shift = backward(d, total, shape, mean, scale, norm.gain, norm.shift, [True] * 3)
         norm.d_gain[0] += d_gain
         norm.d_shift[0] += d_shift
-    if not joint.normed_goes_on and not is_last:
-        d += carry
-    d_output.copy_(carry.copy_(d))
-    if joint.dropout.rate:
-        dropout_(d_output, *joint.dropout)
+    carry.copy_(d) if joint.normed_goes_on or is_last else carry.add_(d.to(carry.dtype))
+    add_dropped(None, carry, *joint.dropout, out=d_output)
     if d_bias is not None:
         d_bias[0] += d_output.sum(0, dtype=d.dtype)
