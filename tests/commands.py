@@ -1,12 +1,15 @@
 """Running `nmt.train` in tests, and watching its processes."""
 
 import os
+import runpy
 import signal
 import subprocess
 import sys
 import time
+import warnings
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
 from stand_ins import exit_code, train
@@ -16,10 +19,18 @@ from nmt.config import TrainConfig
 from nmt.measure.record import Record
 
 RELEASE_0_2_0 = Path(__file__).parent / "fixtures" / "release_0.2.0"
+RELEASE_0_3_0 = RELEASE_0_2_0.with_name("release_0.3.0")
 
 
 def train_for_real(*arguments, function="faults:run_quickly"):
     return exit_code(measuring_command, "train", TrainConfig, function, [*map(str, arguments)])
+
+
+def run_module(name, *arguments):
+    """As `python -m`, in this process."""
+    with mock.patch.object(sys, "argv", [name, *arguments]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*found in sys.modules")
+        return exit_code(runpy.run_module, name, None, "__main__")
 
 
 def sweep(*arguments):

@@ -2,14 +2,11 @@
 
 import csv
 import json
-import runpy
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
-from commands import RELEASE_0_2_0, results, train_for_real
-from stand_ins import exit_code
+from commands import RELEASE_0_2_0, results, run_module, train_for_real
 
 from nmt import Translator
 from nmt.measure.record import Record
@@ -21,15 +18,6 @@ FILES = "data.source=train.en data.target=train.de data.valid_source=valid.en da
 @pytest.fixture(autouse=True)
 def stored():
     shutil.copytree(RELEASE_0_2_0, ".", dirs_exist_ok=True)
-
-
-@pytest.fixture
-def command(monkeypatch):
-    def run(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *arguments])
-        return exit_code(runpy.run_module, f"nmt.{name}", None, "__main__")
-
-    return run
 
 
 def lines(name):
@@ -53,16 +41,17 @@ def test_its_run_resumes_with_its_best_and_its_guard_against_a_collapse(capsys):
     assert Path("run/result.1.json").read_bytes() == (RELEASE_0_2_0 / "run/result.json").read_bytes()
 
 
-def test_its_results_report_and_compare(command):
-    assert command("report", "runs=[sweep,run]") == 0
+def test_its_results_report_and_compare():
+    assert run_module("nmt.report", "runs=[sweep,run]") == 0
     with Path("sweep/report.csv").open() as file:
         rows = list(csv.DictReader(file))
     rates = [json.loads(path.read_bytes())["sentences_per_s"] for path in Path().rglob("result.json")]
     assert sorted(row["status"] for row in rows) == ["nan", "ok", "ok"]
     assert {float(row["sentences_per_s"]) for row in rows if row["status"] == "ok"} == set(filter(None, rates))
-    assert command("compare", "old=run", "new=run") == 0
+    assert run_module("nmt.compare", "old=run", "new=run") == 0
 
 
+@pytest.mark.slow
 def test_repeating_its_sweep_measures_again_and_keeps_the_old_cells():
     for record in results().values():  # however this release is numbered, and whatever runs the test
         record.machine["versions"]["nmt-throughput"] += ".earlier"
