@@ -4,6 +4,7 @@ import json
 import os
 import re
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
+from commands import run_module
 
 from nmt.config import TrainConfig
 from nmt.model.families import FAMILIES, keys_of
@@ -19,6 +21,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TINY = "device=cpu model.dim=8 model.dim_word=8 data.vocab_size=120 data.max_length=30 validation.beam_size=1"
 SHRINK = {"train": f"{TINY} max_steps=2 data.root=multi30k", "bench": "device=cpu sizes=[8]"}
+NEEDS_A_SHELL = r"[<>|$]|^torchrun|--help|model=custom"  # the last is found because Python searches the current folder
 
 
 def documented_commands():
@@ -76,12 +79,17 @@ def files(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", dict.fromkeys(documented_commands()))
-def test_a_documented_command_runs(files, tmp_path, command):
+def test_a_documented_command_runs(files, tmp_path, forking, monkeypatch, command):
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
-    done = shell(shrunken(command.replace("checkpoint=my-model", "checkpoint=RUN")), tmp_path)
-    assert done.returncode == ("fp16_pure" in command), done.stdout + done.stderr
-    assert "Traceback" not in done.stderr
+    line, code = shrunken(command.replace("checkpoint=my-model", "checkpoint=RUN")), int("fp16_pure" in command)
+    if re.search(NEEDS_A_SHELL, line):
+        done = shell(line, tmp_path)
+        assert done.returncode == code and "Traceback" not in done.stderr, done.stdout + done.stderr
+    else:  # which spares it the import of torch
+        monkeypatch.chdir(tmp_path)
+        assert run_module(*shlex.split(line.removeprefix("python -m "))) == code
 
 
 def test_links_lead_somewhere():

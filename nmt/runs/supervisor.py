@@ -34,7 +34,7 @@ GRACE_S = 20.0  # to save and exit; torchrun kills its ranks after 30 s
 HANG_ALLOWANCE_S = 900.0
 UNBOUNDED_PHASES = ("loading data", "validation", "testing")  # as long as the user's corpus makes them
 WORKING_PHASES = ("training", "validation", "testing")
-PRELOADED = ["nmt.runs.worker", "nmt.training.run", "triton"]  # none of them touches CUDA
+PRELOADED = ["nmt.runs.worker", "nmt.training.run", "triton", "langcodes"]  # none of them touches CUDA
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ print([(row["folder"], row["parameters"] == record.parameters) for row in nmt.lo
 """
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard(tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)

@@ -100,6 +100,7 @@ SENTENCES = st.lists(WORDS, max_size=4).map(lambda words: " ".join([*words, "end
 
 @settings(derandomize=True, deadline=None, max_examples=15)
 @given(rows=st.lists(st.lists(SENTENCES, min_size=2, max_size=2), min_size=2, max_size=8), sampled=st.booleans())
+@pytest.mark.slow
 def test_the_same_pairs_in_every_form_give_the_same_fingerprint(tmp_path_factory, rows, sampled):
     fingerprints = set()
     with pytest.MonkeyPatch.context() as patch:

@@ -60,6 +60,7 @@ def fake(name, outcome, **fields):
 
 
 @pytest.mark.parametrize("name", SMALL)
+@pytest.mark.slow
 def test_precision_auto_runs_and_is_recorded_as_what_it_chose(briefly, name):
     record = bench(name, precision="auto")
     assert (record.status, record.precision, record.config["precision"]) == ("ok", "fp32", "auto")
@@ -244,6 +245,7 @@ def test_bad_settings_are_refused(settings, cause):
         BenchConfig(**{"bench": "gram"} | settings).validate()
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_record_and_a_report(tmp_path):
     arguments = ["bench=crossover", "device=cpu", "sizes=[10,100000000]", f"hydra.run.dir={tmp_path / 'run'}"]
     done = subprocess.run([sys.executable, "-m", "nmt.bench", *arguments], capture_output=True, text=True, check=False)

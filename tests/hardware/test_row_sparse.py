@@ -97,6 +97,7 @@ def test_an_operand_may_view_the_memory_of_the_output(device, ours, dense, side)
     ("rows", "width", "dtype"),
     [(900, 3, torch.float16), (5, 1100, torch.float64), (17_000, 1, torch.float32)],  # the last: over 128 tiles
 )
+@pytest.mark.slow
 def test_sizes_that_span_several_programs(device, rows, width, dtype):
     (lhs, a), (rhs, b) = (matrix(torch.randperm(rows)[: rows // 2].tolist(), device, rows, width, dtype) for _ in "ab")
     assert torch.equal((lhs - rhs).to_dense(), a - b)

@@ -146,6 +146,7 @@ def places(value, path=()):
 
 
 @pytest.mark.parametrize("whole", [trained([30], facts={"windows": [{"seconds": 1, "updates": 9}]}), benchmark(1.0)])
+@pytest.mark.slow
 def test_no_damaged_value_costs_the_other_records(tmp_path, monkeypatch, whole):
     for name in ("overview", "trends", "learning"):
         monkeypatch.setattr(plots, name, lambda *_: [])

@@ -29,6 +29,7 @@ def test_callbacks_hear_of_a_run_and_of_each_cell():
     assert heard() == [["multirun_start"], *jobs, ["job_end", 0], ["multirun_end"]]
 
 
+@pytest.mark.slow
 def test_optuna_finds_the_best_and_failures_never_win(capsys):
     pytest.importorskip("optuna")
     search = f"batch_size=choice(8,{NAN},{DISTURBED})", "seed=choice(1,5)", "model.dim=choice(0,16)"

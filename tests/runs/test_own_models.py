@@ -30,6 +30,8 @@ class Unigram(nn.Module):
         return self.output(self.output.weight.new_ones(*target.shape, self.output.in_features))
 """
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def models():

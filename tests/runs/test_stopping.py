@@ -22,6 +22,8 @@ TRAINING = "data.source=train.en data.target=train.de data.tokenizer=whitespace 
 HELD_OUT = "data.valid_source=valid.en data.valid_target=valid.de data.test_source=valid.en data.test_target=valid.de"
 SETTINGS = f"{MODEL} {TRAINING} {HELD_OUT}".split()
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def corpus():

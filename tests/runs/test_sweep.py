@@ -32,6 +32,7 @@ from nmt.reporting import board
 from nmt.runs import folders, run_log, supervisor
 
 
+@pytest.mark.slow
 def test_a_sweep_records_every_ending_and_goes_on():
     endings = f"batch_size={NAN},{CRASH},{KILLED},{HOG},{UNSUITED},{REFUSED},8"
     assert sweep(endings, "memory_limit_gb=1") == 1
@@ -60,6 +61,7 @@ def test_findings_exit_zero_in_a_sweep_but_not_alone(capsys):
     assert [folder.name.split("__", 1)[1] for folder in Path("runs").iterdir()] == [f"device=cpu__batch_size={NAN}"]
 
 
+@pytest.mark.slow
 def test_a_hung_cell_is_killed():
     assert sweep(f"batch_size={HANG}", "timeout_seconds=1") == 1
     (record,) = results().values()
@@ -87,6 +89,7 @@ def test_bad_data_that_all_cells_share_stops_the_sweep_at_once(capsys):
     assert results()["data.max_length=50"].status == "ok"
 
 
+@pytest.mark.slow
 def test_a_cell_is_reused_only_for_equal_settings_and_files():
     def processes(*arguments):
         assert sweep("data.tsv=pairs.tsv", *arguments) == 0
@@ -102,6 +105,7 @@ def test_a_cell_is_reused_only_for_equal_settings_and_files():
     assert len(processes("seed=1,2")) == 6
 
 
+@pytest.mark.slow
 def test_a_cell_is_run_again_if_it_was_disturbed_or_ran_on_something_else(capsys):
     def processes():
         assert sweep(f"batch_size=6,7,8,9,{DISTURBED}") == 0
@@ -238,6 +242,7 @@ def test_other_ranks_write_nothing_and_print_only_their_errors(monkeypatch, caps
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_ctrl_c_reaches_the_cell_once_and_keeps_the_finished_ones():
     cell = Path(f"sweep/batch_size={PATIENT}")
     with started(
@@ -256,6 +261,7 @@ def test_ctrl_c_reaches_the_cell_once_and_keeps_the_finished_ones():
     assert Record.load(cell).config["resume"] == str(cell) and len(results()) == 3
 
 
+@pytest.mark.slow
 def test_ctrl_z_stops_the_worker_and_a_kill_leaves_a_record_and_no_orphan():
     with started(stand_ins.__file__, "device=cpu", f"batch_size={PATIENT}", "hydra.run.dir=run") as job:
         eventually(lambda: Path("run/pids").exists() and Record.load(Path("run")).failure.phase == "training")
@@ -269,6 +275,7 @@ def test_ctrl_z_stops_the_worker_and_a_kill_leaves_a_record_and_no_orphan():
     assert record.status == "error" and "killed during training" in record.failure.message
 
 
+@pytest.mark.slow
 def test_a_sweep_through_submitit_reports(monkeypatch):
     pytest.importorskip("submitit")
     monkeypatch.setenv("PYTHONPATH", str(Path(stand_ins.__file__).parent), prepend=os.pathsep)
@@ -278,6 +285,7 @@ def test_a_sweep_through_submitit_reports(monkeypatch):
     assert "SIGKILL" in Path("sweep/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_warned_batch_job_saves_and_continues_when_it_is_requeued(monkeypatch):
     pytest.importorskip("submitit")
     cell = Path(f"sweep/batch_size={PATIENT}")
@@ -318,6 +326,7 @@ def test_real_training_in_a_sweep(device):
 @pytest.mark.parametrize(
     ("source", "name"), [("--logdir=sweep", "batch_size={}"), (f"--flagfile=sweep/summary/{board.FLAGS_FILE}", "{}/.")]
 )
+@pytest.mark.slow
 def test_a_real_tensorboard_lists_failed_cells_too(source, name):
     assert sweep(f"batch_size={KILLED},8,auto", "seed=3") == 1
 

@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 import torch
-from commands import eventually
+from commands import eventually, train_for_real
 
 from nmt.measure.record import Record
 from nmt.training import checkpoint
@@ -19,23 +19,30 @@ TRANSFORMER = ["model=transformer-tiny", "model.heads=2", "model.dropout=0", "mo
 TRANSFORMER += ["model.encoder_layers=1", "model.decoder_layers=1"]
 TWO_RANKS = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 
-
-def command(launcher, *settings):
-    return [sys.executable, *launcher, "-m", "nmt.train", *map(str, settings)]
+pytestmark = pytest.mark.slow
 
 
-def train(launcher, folder, *settings):
-    done = subprocess.run(command(launcher, f"hydra.run.dir={folder}", *settings), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+def command(*settings):
+    return [sys.executable, *TWO_RANKS, "-m", "nmt.train", *map(str, settings)]
+
+
+def outcome(folder):
     return Record.load(folder), checkpoint.load(folder, "last").weights
+
+
+def train(folder, *settings):
+    done = subprocess.run(command(f"hydra.run.dir={folder}", *settings), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return outcome(folder)
 
 
 # With 8 shares of 7 sentences, one is empty.
 @pytest.mark.parametrize(("model", "accumulate"), [([], 1), (TRANSFORMER, 4)], ids=["nematus", "transformer"])
-def test_two_ranks_equal_one_process(tmp_path, model, accumulate):
+def test_two_ranks_equal_one_process(tmp_path, forking, model, accumulate):
     settings = *model, *(each for each in EXACT if not (model and "dim_word" in each)), "max_steps=25"
-    alone, expected = train([], tmp_path / "alone", *settings)
-    record, weights = train(TWO_RANKS, tmp_path / "two", *settings, f"accumulate={accumulate}")
+    assert train_for_real(*settings, f"hydra.run.dir={tmp_path / 'alone'}") == 0
+    alone, expected = outcome(tmp_path / "alone")
+    record, weights = train(tmp_path / "two", *settings, f"accumulate={accumulate}")
     assert (record.first_loss, record.last_loss) == pytest.approx((alone.first_loss, alone.last_loss), rel=1e-9)
     torch.testing.assert_close(weights, expected, rtol=0, atol=1e-9)
     assert record.ranks == 2 and 0 < record.communication_share < 1
@@ -44,9 +51,9 @@ def test_two_ranks_equal_one_process(tmp_path, model, accumulate):
 
 def test_two_ranks_resume_exactly(tmp_path):
     settings = *EXACT, "model.dropout=0.2", "accumulate=4"
-    _, expected = train(TWO_RANKS, tmp_path / "whole", *settings, "max_steps=25")
-    train(TWO_RANKS, tmp_path / "parts", *settings, "max_steps=9")
-    subprocess.run(command(TWO_RANKS, f"resume={tmp_path / 'parts'}", "max_steps=25"), check=True, capture_output=True)
+    _, expected = train(tmp_path / "whole", *settings, "max_steps=25")
+    train(tmp_path / "parts", *settings, "max_steps=9")
+    subprocess.run(command(f"resume={tmp_path / 'parts'}", "max_steps=25"), check=True, capture_output=True)
     torch.testing.assert_close(checkpoint.load(tmp_path / "parts", "last").weights, expected, rtol=0, atol=0)
 
 
@@ -66,7 +73,7 @@ def test_a_nan_ends_both_ranks_with_that_status_even_if_rank_0_is_slow_to_file_i
     (tmp_path / "sitecustomize.py").write_text(SLOW_TO_FILE)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     settings = *TINY[:-1], "optim.lr=1e38", "max_steps=50", f"hydra.run.dir={tmp_path}"
-    assert subprocess.run(command(TWO_RANKS, *settings), capture_output=True, timeout=120).returncode
+    assert subprocess.run(command(*settings), capture_output=True, timeout=120).returncode
     assert Record.load(tmp_path).status == "nan"
 
 
@@ -76,7 +83,7 @@ ON_RANK_1 = 'import os\nif os.environ.get("RANK") == "1": os.environ["GLOO_SOCKE
 def test_a_start_up_failure_on_one_rank_is_printed_and_recorded(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(ON_RANK_1)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    line = command(TWO_RANKS, *TINY, f"hydra.run.dir={tmp_path}")
+    line = command(*TINY, f"hydra.run.dir={tmp_path}")
     done = subprocess.run(line, capture_output=True, text=True, timeout=120)
     assert done.returncode and "Rank 1: Error: The ranks could not connect" in done.stderr
     assert "nosuch0" in Record.load(tmp_path).failure.message
@@ -125,7 +132,7 @@ def test_sigterm_during_a_long_validation_saves(tmp_path):
 @pytest.mark.parametrize("rank", ["0", "1"])
 def test_killing_a_rank_ends_the_job_with_a_record(tmp_path, rank):
     settings = *TINY, "max_seconds=300", "checkpoint.save=true", "checkpoint.every_seconds=0.2"
-    job = psutil.Popen(command(TWO_RANKS, *settings, f"hydra.run.dir={tmp_path}"), stderr=subprocess.DEVNULL)
+    job = psutil.Popen(command(*settings, f"hydra.run.dir={tmp_path}"), stderr=subprocess.DEVNULL)
     try:
         while not list(tmp_path.rglob("last.pt")):
             assert job.poll() is None

@@ -80,6 +80,7 @@ def test_a_run_with_no_limit_is_a_short_benchmark(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "sizing", [{"batch_size": 7}, {"batch_tokens": 40}, {"model": replace(TRANSFORMER, dropout=0)}]
 )
+@pytest.mark.slow
 def test_back_ends_and_accumulation_agree(tmp_path, sizing):
     config = tiny(precision="fp64", max_steps=6, optim=OptimConfig(lr=0.01), **sizing)
     changes = (
@@ -112,6 +113,7 @@ def test_back_ends_and_accumulation_agree(tmp_path, sizing):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, changes, number, tolerance):
     config, whole, broken = saving(**changes), tmp_path / "whole", tmp_path / "broken"
     expected = run(config, whole)
