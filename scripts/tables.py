@@ -12,7 +12,6 @@ from pathlib import Path
 from tabulate import tabulate
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 RATIOS = {
     "precision": "",
     "workload": "",
@@ -91,10 +90,15 @@ TABLES = {
 }
 
 
-def filled(text):
-    return BLOCK.sub(lambda found: f"{found[1]}{TABLES[found[2]]()}\n{found[3]}", text)
+def filled(text, kind="table", makers=TABLES):
+    block = re.compile(rf"(<!-- {kind}: ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
+    return block.sub(lambda found: f"{found[1]}{makers[found[2]]()}\n{found[3]}", text)
+
+
+def rewrite_pages(fill):
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        page.write_text(fill(page.read_text("utf-8")), "utf-8")
 
 
 if __name__ == "__main__":
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        page.write_text(filled(page.read_text("utf-8")), "utf-8")
+    rewrite_pages(filled)
