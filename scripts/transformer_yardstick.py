@@ -13,6 +13,7 @@ import collections
 import gc
 import itertools
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -28,17 +29,20 @@ WORKLOADS = {  # dim, feed-forward, heads, layers a side, batch_tokens
     "transformer-big": (1024, 4096, 16, 6, 13824),
 }
 DROPOUT, SMOOTHING = 0.1, 0.1
-VOCAB, MAX_LENGTH = 30000, 50
+ACTIVATIONS = {"relu": F.relu, "gelu": F.gelu, "swish": F.silu}
+# The workloads keep these. The command's options of the same names change them.
+OPTIONS = SimpleNamespace(vocab_size=30000, max_length=50, norm="pre", activation="relu", batch_of="tokens")
 
 
 def pool_of_pairs(corpus, batch_tokens):
     """About 20 batches: the cycled corpus, sorted by the longer side and cut at `batch_tokens` with padding."""
-    files = SimpleNamespace(corpus=corpus, vocab_size=VOCAB)
-    pairs = [p for p in zip(read_ids("en", files), read_ids("de", files)) if max(map(len, p)) <= MAX_LENGTH]
-    count = POOL * batch_tokens * len(pairs) // sum(max(map(len, p)) for p in pairs)
+    files = SimpleNamespace(corpus=corpus, vocab_size=OPTIONS.vocab_size)
+    pairs = [p for p in zip(read_ids("en", files), read_ids("de", files)) if max(map(len, p)) <= OPTIONS.max_length]
+    size = (lambda pair: max(map(len, pair))) if OPTIONS.batch_of == "tokens" else (lambda pair: 1)
+    count = POOL * batch_tokens * len(pairs) // sum(map(size, pairs))
     batches = [[]]
     for pair in sorted(itertools.islice(itertools.cycle(pairs), count), key=lambda p: max(map(len, p))):
-        if (len(batches[-1]) + 1) * max(map(len, pair)) > batch_tokens:
+        if (len(batches[-1]) + 1) * size(pair) > batch_tokens:
             batches.append([])
         batches[-1].append(pair)
     return batches
@@ -74,16 +78,16 @@ def attend(q, k, v, heads, ends, kind):
     if q.dim() == 3:
         of_q, of_k = {"source": (0, 0), "target": (1, 1), "cross": (1, 0)}[kind]
         flash = torch.ops.aten._flash_attention_forward
-        return flash(q, k, v, ends[of_q], ends[of_k], MAX_LENGTH, MAX_LENGTH, 0.0, kind == "target", False)[0].flatten(
-            -2
-        )
+        return flash(
+            q, k, v, ends[of_q], ends[of_k], OPTIONS.max_length, OPTIONS.max_length, 0.0, kind == "target", False
+        )[0].flatten(-2)
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))
     mixed = F.scaled_dot_product_attention(q, k, v, None if kind == "target" else ends, is_causal=kind == "target")
     return mixed.transpose(1, 2).flatten(-2)
 
 
 class Layer(nn.Module):
-    """Pre-norm. With `cross`, a decoder layer."""
+    """With `cross`, a decoder layer."""
 
     def __init__(self, dim, hidden, heads, cross):
         super().__init__()
@@ -93,15 +97,20 @@ class Layer(nn.Module):
         if cross:
             self.q, self.kv, self.cross_out = nn.Linear(dim, dim), nn.Linear(dim, 2 * dim), nn.Linear(dim, dim)
 
+    def read(self, x, block):
+        return self.norms[block](x) if OPTIONS.norm == "pre" else x
+
+    def add(self, x, output, block):
+        x = x + F.dropout(output, DROPOUT)
+        return x if OPTIONS.norm == "pre" else self.norms[block](x).to(x.dtype)
+
     def forward(self, x, ends, memory=None):
-        mixed = attend(
-            *self.qkv(self.norms[0](x)).chunk(3, -1), self.heads, ends, "source" if memory is None else "target"
-        )
-        x = x + F.dropout(self.out(mixed), DROPOUT)
+        kind = "source" if memory is None else "target"
+        x = self.add(x, self.out(attend(*self.qkv(self.read(x, 0)).chunk(3, -1), self.heads, ends, kind)), 0)
         if memory is not None:
-            mixed = attend(self.q(self.norms[2](x)), *self.kv(memory).chunk(2, -1), self.heads, ends, "cross")
-            x = x + F.dropout(self.cross_out(mixed), DROPOUT)
-        return x + F.dropout(self.down(F.relu(self.up(self.norms[1](x)))), DROPOUT)
+            mixed = attend(self.q(self.read(x, 2)), *self.kv(memory).chunk(2, -1), self.heads, ends, "cross")
+            x = self.add(x, self.cross_out(mixed), 2)
+        return self.add(x, self.down(ACTIVATIONS[OPTIONS.activation](self.up(self.read(x, 1)))), 1)
 
 
 def embed(ids, table, positions, sinusoids, dtype):
@@ -119,13 +128,14 @@ class Transformer(nn.Module):
     def __init__(self, dim, hidden, heads, layers, compiled, dtype):
         super().__init__()
         self.dtype = dtype
-        self.source, self.target = (nn.Parameter(torch.randn(VOCAB, dim) * dim**-0.5) for _ in "st")
-        angles = torch.arange(MAX_LENGTH)[:, None] / 10000 ** (torch.arange(0, dim, 2) / dim)
+        self.source, self.target = (nn.Parameter(torch.randn(OPTIONS.vocab_size, dim) * dim**-0.5) for _ in "st")
+        angles = torch.arange(OPTIONS.max_length)[:, None] / 10000 ** (torch.arange(0, dim, 2) / dim)
         self.register_buffer("sinusoids", torch.cat([angles.sin(), angles.cos()], 1))
         self.encoder, self.decoder = (
-            nn.ModuleList(Layer(dim, hidden, heads, c) for _ in range(layers)) for c in (0, 1)
+            nn.ModuleList(Layer(dim, hidden, heads, c) for _ in range(layers[c])) for c in (0, 1)
         )
-        self.encoder_norm, self.decoder_norm = nn.LayerNorm(dim), nn.LayerNorm(dim)
+        final_norm = nn.LayerNorm if OPTIONS.norm == "pre" else nn.Identity
+        self.encoder_norm, self.decoder_norm = final_norm(dim), final_norm(dim)
         self.embed, self.token_loss = (torch.compile(f) if compiled else f for f in (embed, token_loss))
         for layer in [*self.encoder, *self.decoder] if compiled else []:
             layer.compile()
@@ -162,7 +172,8 @@ def kernel_ms(steps):
 
 
 def measure(corpus, workload, precision, level, device, seconds, every=1, profile=False):
-    *sizes, batch_tokens = WORKLOADS.get(workload) or map(int, workload.split("/"))
+    dim, hidden, heads, *layers, batch_tokens = WORKLOADS.get(workload) or map(int, re.split("[/+]", workload))
+    sizes = dim, hidden, heads, (layers[0], layers[-1])
     torch.manual_seed(0)
     torch.compiler.reset()
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
@@ -210,14 +221,18 @@ def main():
     parser.add_argument("--corpus", type=Path, required=True, help="as for yardstick.py")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument(
-        "--workloads", default=",".join(WORKLOADS), help="names, or DIM/FEED_FORWARD/HEADS/LAYERS/TOKENS"
+        "--workloads",
+        default=",".join(WORKLOADS),
+        help="names, or DIM/FEED_FORWARD/HEADS/LAYERS[+DECODER_LAYERS]/BATCH",
     )
     parser.add_argument("--precisions", default="bf16", help="of fp16, bf16, tf32, fp32, fp64")
     parser.add_argument("--levels", default="eager", help="of eager, compiled, packed")
     parser.add_argument("--seconds", type=float, default=1.0, help="least timed span per cell")
     parser.add_argument("--every", type=int, default=1, help="use every n-th batch of the pool (for CPUs)")
     parser.add_argument("--profile", action="store_true", help="add an update's milliseconds by kind of kernel")
-    args = parser.parse_args()
+    for name, value in vars(OPTIONS).items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=type(value), default=value)
+    args = parser.parse_args(namespace=OPTIONS)
     torch._dynamo.config.recompile_limit = 64
     for level, precision, workload in itertools.product(
         *(a.split(",") for a in (args.levels, args.precisions, args.workloads))
