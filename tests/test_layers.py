@@ -23,7 +23,7 @@ LAYERS = [
     {"engine"},
     {"measure"},
     {"data"},
-    {"checks", "files", "signals"},
+    {"checks", "collector", "files", "signals"},
     {"errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -63,6 +63,9 @@ class ExplicitPasses(Passes, Protocol):
 
     def __init__(self, setup: Setup) -> None: ...
 
+    def kernel_samples(self) -> list[Batch]:
+        """Batches that are quick to queue, and between them meet nearly every kernel."""
+
     @staticmethod
     def layout(config: Any) -> Layout:
         """How these passes want the weights of a model with such settings arranged."""

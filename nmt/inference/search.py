@@ -11,6 +11,8 @@ from torch import Tensor
 
 from nmt.data.batches import Words
 from nmt.data.corpus import EOS
+from nmt.engine.kernels.layout import Outcomes, accumulator
+from nmt.inference import beam
 from nmt.measure.memory import spare_bytes
 from nmt.model.interface import Model, beyond
 
@@ -18,7 +20,8 @@ Ids = list[int]  # a sentence, ending with EOS
 
 # A GPU wants few, large batches. A CPU is fastest while a batch's temporaries stay near its caches.
 BATCH_BYTES = {"cuda": 512 * 2**20, "cpu": 48 * 2**20}
-SPARE_SHARE = 1 / 8  # of a GPU's spare memory, which a batch may take if that is more
+SPARE_SHARE = 1 / 16  # of a GPU's spare memory, which a batch may take if that is more
+FEWEST_DROPPED = {"cuda": 64, "cpu": 1}  # finished sentences leave a batch together, for that copies all the others
 
 
 def output_limit(source_length: int) -> int:
@@ -61,7 +64,7 @@ def negative_log_likelihoods(model: Model, sources: list[Ids], targets: list[Ids
 def _costs(model: Model, sources: list[Ids], targets: list[Ids]) -> Tensor:
     target, length = padded(model, targets)
     logits = model.logits(*padded(model, sources), target)
-    chosen = _log_probabilities(logits).gather(-1, target[..., None]).squeeze(-1)
+    chosen = logits.log_softmax(-1, dtype=accumulator(logits.dtype)).gather(-1, target[..., None]).squeeze(-1)
     return -chosen.masked_fill(beyond(length, target.shape[1]), 0).double().sum(1)
 
 
@@ -98,67 +101,37 @@ def _batches(model: Model, sizes: np.ndarray) -> Iterator[list[int]]:
         yield batch.tolist()
 
 
-def _log_probabilities(logits: Tensor) -> Tensor:
-    return logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
-
-
-def likeliest_words(logits: Tensor, so_far: Tensor, barred: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """From hypotheses' scores [BK], those of the best continuations [BK, count], their words, and of ending [BK]."""
-    log_probabilities = _log_probabilities(logits)
-    endings = log_probabilities[:, EOS] + so_far
-    scores, words = log_probabilities.masked_fill_(barred, -torch.inf).topk(count)
-    return scores + so_far[:, None], words, endings
-
-
 def _search(model: Model, sources: list[Ids], beam_size: int, banned: Sequence[int] = ()) -> list[Ids]:
-    """One batch, with one host synchronisation a step.
-
-    A hypothesis ends where its eos outscores the worst continuation kept, so the beam itself stays full.
-    A sentence is done once `beam_size` have ended and the best of them leads every live one per token.
-    """
-    likeliest = likeliest_words
+    """One batch, with one host synchronisation a step."""
+    likeliest_words, advance_ = beam.likeliest_words, beam.advance_
     if model.fused_search:
-        from nmt.engine.kernels.fused.search import likeliest_words as likeliest
+        from nmt.engine.kernels.fused.search import advance_, likeliest_words
 
-    device, choices = model.device, min(beam_size, model.target_vocab_size)
+    device, limits = model.device, [output_limit(len(ids)) for ids in sources]
     barred = torch.zeros(model.target_vocab_size, dtype=torch.bool, device=device)
     barred[[EOS, *banned]] = True
-    limits = [output_limit(len(ids)) for ids in sources]
     limit = torch.tensor(limits, device=device)
     logits, state = model.step(None, model.start(*padded(model, sources)))
 
     translations = limit.new_full((len(sources), max(limits)), EOS)
-    sentence = torch.arange(len(sources), device=device)  # the row of `translations` for each live sentence
-    history, best, ended = translations.clone(), translations.clone(), torch.zeros_like(limit)
-    scores = logits.new_zeros(len(sources), 1, dtype=torch.promote_types(logits.dtype, torch.float32))  # [B, K]
-    best_score = torch.full_like(scores[:, 0], -torch.inf)
+    sentence = torch.arange(len(sources), device=device)  # the row of `translations` for each sentence in the batch
+    history, scores = translations.clone(), logits.new_zeros(len(sources), 1, dtype=accumulator(logits.dtype))
+    outcomes = Outcomes(limit, torch.zeros_like(limit), scores[:, 0] - torch.inf, translations.clone(), limit == 0)
 
     for length in count(1):
-        live, beams = scores.shape
-        first_row = torch.arange(0, live * beams, beams, device=device)
-        candidates, words, endings = (
-            part.view(live, -1) for part in likeliest(logits, scores.flatten(), barred, choices)
-        )
-        scores, chosen = candidates.topk(min(beam_size, beams * choices))
-        rows, words = first_row[:, None] + chosen // choices, words.gather(1, chosen)
-
-        at_limit = limit == length
-        ends = (endings > scores[:, -1:]) | at_limit[:, None]
-        ended += ends.sum(1)
-        score, beam = (endings / length).where(ends, -torch.inf).max(1)
-        best = history[first_row + beam].where((score > best_score)[:, None], best)
-        best_score = best_score.maximum(score)
-        done = at_limit | ((ended >= beam_size) & (best_score >= scores[:, 0] / length))
-
-        if len(kept := (~done).nonzero().squeeze(1)) < live:
-            translations[sentence] = best
-            if not len(kept):
+        choices = likeliest_words(logits, scores, barred, min(beam_size, len(barred)))
+        scores, chosen = choices.scores.topk(min(beam_size, choices.scores.shape[1]))
+        rows, words = advance_(outcomes, choices, scores, chosen, history, length, beam_size)
+        kept, done = None, int(outcomes.done.sum())
+        if done >= min(max(len(sentence) // 16, FEWEST_DROPPED[device.type]), len(sentence)):
+            translations[sentence] = outcomes.best
+            if done == len(sentence):
                 break
-            sentence, limit, ended, best, best_score, scores, rows, words = (
-                part.index_select(0, kept) for part in (sentence, limit, ended, best, best_score, scores, rows, words)
-            )
+            kept = (~outcomes.done).nonzero().squeeze(1)
+            sentence, scores, rows, words = (part[kept] for part in (sentence, scores, rows, words))
+            outcomes = Outcomes(*(part[kept] for part in outcomes))
         rows, words = rows.flatten(), words.flatten()
         history = history.index_select(0, rows)
         history[:, length - 1] = words
-        logits, state = model.step(words, state.select(rows, kept if len(kept) < live else None))
+        logits, state = model.step(words, state.select(rows, kept))
     return [ids[: ids.index(EOS) + 1] for ids in translations[:, :length].tolist()]

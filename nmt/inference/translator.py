@@ -11,6 +11,7 @@ from typing import Self
 
 import torch
 
+from nmt import collector
 from nmt.data.corpus import EOS, Tokenizer
 from nmt.data.marian_tokenizer import LANGUAGE_TOKEN
 from nmt.data.text import tidy
@@ -68,6 +69,7 @@ class Translator:
         tokenizers = saved.source_tokenizer, saved.target_tokenizer
         return cls(model, *tokenizers, saved.trained_length, saved.target_language, saved.bleu_tokenizer)
 
+    @collector.paused()
     def translate(self, lines: Iterable[str], beam_size: int = 5) -> list[str]:
         """One translation for each line, in order. A line with no visible text gives an empty one."""
         if not 1 <= beam_size <= MAX_BEAM_SIZE:
@@ -82,6 +84,7 @@ class Translator:
         texts = iter(self.target_tokenizer.decode(found))
         return [" ".join(islice(texts, len(each))).strip() for each in parts]
 
+    @collector.paused()
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
         """Each target's negative log-likelihood given its source: in nats, summed over its tokens and eos."""
         source_ids = self.source_tokenizer.encode(_tidied(sources))

@@ -21,7 +21,7 @@ class Model(nn.Module, ABC):
     config: Any
     target_vocab_size: int
     can_search = True  # whether `start` and `step` work
-    fused_search = False  # whether a search may use Triton's kernels. Whoever owns the model decides.
+    fused_search = False  # whether search and scoring may use Triton's kernels. Whoever owns the model decides.
 
     @abstractmethod
     def initialize(self, seed: int) -> Self:

@@ -16,7 +16,7 @@ from nmt.data.batches import POOL_BATCHES, Batches, BySentences, ByTokens, Place
 from nmt.data.corpus import Corpus
 from nmt.data.prepare import prepare
 from nmt.data.tokenizers import from_state
-from nmt.engine.backends import Backend, select_backend
+from nmt.engine.backends import FUSED, Backend, select_backend
 from nmt.errors import UserError
 from nmt.files import checkpoint_path
 from nmt.inference.search import BATCH_BYTES
@@ -106,6 +106,10 @@ class _Run:
             limit_memory(self.device, config.memory_limit_gb)
         self.team = join_team(self.device)  # first, for joining has a time limit and preparing a corpus has none
         announce_saving(config)
+        if self.backend == FUSED:
+            from nmt.engine.kernels.fused.compiling import get_ready
+
+            get_ready()
         self.loop = loop = self._load_and_build()
         phase.enter("warm-up")
         self._warm_up(loop.updater, loop.corpus)

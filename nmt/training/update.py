@@ -3,16 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from nmt import collector
 from nmt.data.batches import Batch, Shape, filler
 from nmt.engine.autograd import AutogradPasses
-from nmt.engine.backends import GRAPHED, REFERENCE, Backend
+from nmt.engine.backends import FUSED, GRAPHED, REFERENCE, Backend
 from nmt.engine.config import OptimConfig
 from nmt.engine.optimizer import Optimizer
-from nmt.engine.passes import Packed, Passes, Setup
+from nmt.engine.passes import ExplicitPasses, Packed, Passes, Setup
 from nmt.engine.queues import GraphQueue, Queue
 from nmt.engine.replay import NotReplayable, ReplayedPasses
 from nmt.engine.weights import Layout, Weights
@@ -56,11 +58,14 @@ class Updater:
         self.team.finish_sums()
         self.team.take_spans()
 
+    @collector.paused()
     def warm_up(self, cpu_seconds: float = 0) -> None:
         """Meet the largest shape, compile every kernel and capture every graph. Weights and state stay as they are."""
         largest = max(self.shapes, key=lambda shape: (shape.target_tokens, shape.source_tokens))
         model = self.weights.model
         buffers, start = [buffer.clone() for buffer in model.buffers()], mark(self.device)
+        if self.backend == FUSED:
+            self._compile_kernels()
         try:
             self._rehearse([filler(largest)])
         except NotReplayable as cause:
@@ -78,6 +83,12 @@ class Updater:
         for buffer, before in zip(model.buffers(), buffers, strict=True):  # such as a user's running statistics
             buffer.copy_(before)
         synchronize(self.device)
+
+    def _compile_kernels(self) -> None:
+        from nmt.engine.kernels.fused.compiling import compiling_instead_of_launching
+
+        with compiling_instead_of_launching():
+            self._rehearse(cast(ExplicitPasses, self.passes).kernel_samples())
 
     def _rehearse(self, batches: Sequence[Batch]) -> None:
         for batch in batches:

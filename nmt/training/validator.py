@@ -1,10 +1,13 @@
 """Validating and testing during a run, and keeping its best weights. Rank 0 alone does this."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
 
+from nmt import collector
 from nmt.config import TrainConfig
 from nmt.data.corpus import Corpus, HeldOut
 from nmt.training import checkpoint
@@ -30,6 +33,7 @@ class Validator:
         # best.pt may be newer than the state that was resumed, or have been chosen on another validation set.
         self.knows_best_score = earlier is None
 
+    @collector.paused()
     def validate(self, state: State, seconds: float) -> None:
         held_out, quality, model = self.corpus.valid, state.quality, self.updater.weights.model
         assert held_out is not None
@@ -41,18 +45,26 @@ class Validator:
             self.knows_best_score = True
         found = self._evaluate(held_out)
         is_best = quality.is_beaten_by(found.bleu, found.loss) and not state.health.looks_diverged
-        if is_best:
-            self.best_weights = self._copy_of_weights()
-            if self.config.saves_checkpoints:
-                checkpoint.save(self.folder, "best", snapshot(self.config, self.corpus, self.updater, None))
+        saving = None
+        with ThreadPoolExecutor(1) as disk:  # on a small corpus, writing and drawing each take a good part of an epoch
+            if is_best:
+                self.best_weights = self._copy_of_weights()
+                saving = disk.submit(self._save_best, self.best_weights)
+            self.monitor.draw(
+                lambda writer: log_evaluation(writer, model, self.corpus, held_out, found, state.steps, seconds)
+            )
+        if saving:
+            saving.result()
         quality.observe(found.bleu, found.loss, state.steps, seconds, self.config.validation)
         if is_best:
             quality.set_best(found.bleu, found.loss)
         scores = f"BLEU {found.bleu:.2f}{' (the best so far)' if is_best else ''}, loss {found.loss:.3f}"
         log.info(f"Validation at update {state.steps:,}, after {seconds:,.1f} s of training: {scores}")
-        self.monitor.draw(
-            lambda writer: log_evaluation(writer, model, self.corpus, held_out, found, state.steps, seconds)
-        )
+
+    def _save_best(self, weights: dict[str, Tensor]) -> None:
+        if self.config.saves_checkpoints:
+            best = replace(snapshot(self.config, self.corpus, self.updater, None), weights=weights)
+            checkpoint.save(self.folder, "best", best)
 
     def _evaluate(self, held_out: HeldOut) -> Evaluation:
         with self.stop.aborting():
@@ -73,4 +85,4 @@ class Validator:
         self.updater.weights.refresh_copies()
 
     def _copy_of_weights(self) -> dict[str, Tensor]:
-        return {name: weight.to("cpu", copy=True) for name, weight in self.updater.weights.model.state_dict().items()}
+        return checkpoint.portable(dict(self.updater.weights.model.state_dict()))

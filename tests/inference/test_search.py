@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from nmt.inference import search
+from nmt.engine.kernels.layout import Choices, Outcomes
+from nmt.inference import beam, search
 from nmt.inference.search import beam_search, negative_log_likelihoods, output_limit, padded
 from nmt.model.families import FAMILIES
 
@@ -97,6 +98,7 @@ def test_beam_one_is_greedy(random_model, seed):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("batch_bytes", [30_000, 2**30])
 def test_neighbours_and_batch_size_change_nothing(random_model, seed, batch_bytes, monkeypatch):
+    monkeypatch.setitem(search.FEWEST_DROPPED, "cpu", 1 + 4 * seed)
     monkeypatch.setitem(search.BATCH_BYTES, "cpu", batch_bytes)
     model, sources, targets = random_model(seed, 7), random_sentences(seed, 12), random_sentences(seed + 9, 12, 7)
     assert beam_search(model, sources, 3) == [beam_search(model, [source], 3)[0] for source in sources]
@@ -149,11 +151,30 @@ def test_a_gpu_finds_what_a_cpu_finds(random_model):
 
 
 @pytest.mark.parametrize("device", KERNEL_DEVICES)
-def test_the_fused_kernels_find_what_the_plain_model_finds(random_model, device):
+def test_the_fused_kernels_find_what_the_plain_model_finds(random_model, device, monkeypatch):
+    monkeypatch.setitem(search.FEWEST_DROPPED, "cpu", 9)  # as on a GPU, finished sentences stay in the batch
     model, sources = random_model(1, 7).to(device), [ids[-3:] for ids in random_sentences(3, 2)]
     expected = beam_search(model, sources, 2, banned=[4])
+    scores = negative_log_likelihoods(model, sources, [[3, 1, 0], [0]])
     model.fused_search = True
     assert beam_search(model, sources, 2, banned=[4]) == expected
+    assert negative_log_likelihoods(model, sources, [[3, 1, 0], [0]]) == pytest.approx(scores, abs=1e-10)
+
+
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_fused_step_ends_the_same_hypotheses(device, beams):
+    from nmt.engine.kernels.fused.search import advance_
+
+    torch.manual_seed(beams)
+    with torch.device(device):
+        choices = Choices(-9 * torch.rand(40, 3 * beams), torch.randint(9, (40, 3 * beams)), -9 * torch.rand(40, beams))
+        history, done = torch.randint(9, (40 * beams, 80)) * (torch.arange(80) < 69), torch.rand(40) < 0.2
+        counts = torch.randint(70, 80, [40]), torch.randint(3, [40])
+        plain = Outcomes(*counts, -torch.rand(40) / 9, torch.zeros(40, 80, dtype=torch.int64), done)
+    fused, step = Outcomes(*map(torch.clone, plain)), (choices, *choices.scores.topk(3), history, 70, 3)
+    torch.testing.assert_close(advance_(fused, *step), beam.advance_(plain, *step))
+    torch.testing.assert_close(fused, plain)
 
 
 @pytest.mark.parametrize("device", KERNEL_DEVICES)
@@ -162,17 +183,17 @@ def test_the_likeliest_words_with_ties_and_crowded_lanes(device, words, count):
     from nmt.engine.kernels.fused.search import LANES, likeliest_words
 
     generator = torch.Generator().manual_seed(words)
-    logits, so_far = torch.randn(4, words, generator=generator), torch.randn(4, generator=generator)
+    logits, so_far = torch.randn(4, words, generator=generator), torch.randn(4, 1, generator=generator)
     logits[1, 2::LANES] += 9
     logits[2], logits[3, 1::2] = logits[2].round(), -torch.inf
     barred = torch.isin(torch.arange(words), torch.tensor([0, logits[0].argmax()]))
     scores, chosen, endings = (
         part.cpu() for part in likeliest_words(logits.to(device), so_far.to(device), barred.to(device), count)
     )
-    totals = logits.double().log_softmax(1) + so_far[:, None]
+    totals = logits.double().log_softmax(1) + so_far
     expected = totals.masked_fill(barred, -torch.inf).sort(descending=True, stable=True)
     possible = expected.values[:, :count].isfinite()
-    torch.testing.assert_close((scores, endings), (expected.values[:, :count].float(), totals[:, 0].float()))
+    torch.testing.assert_close((scores, endings), (expected.values[:, :count].float(), totals[:, :1].float()))
     assert torch.equal(chosen[possible], expected.indices[:, :count][possible]) and chosen.max() < words
 
 

@@ -78,3 +78,21 @@ class Outcome(IntEnum):
 
 
 LOG_COLUMNS = 4  # cost, gradient norm, loss scale, outcome
+
+
+class Choices(NamedTuple):
+    """In a search over B sentences, what each of K hypotheses could do next. Scores are sums of log-probabilities."""
+
+    scores: Tensor  # [B, KC], with each one's C likeliest words
+    words: Tensor
+    endings: Tensor  # [B, K]: the scores with eos
+
+
+class Outcomes(NamedTuple):
+    """What a search has found for each sentence."""
+
+    limit: Tensor  # the most tokens that its translation may have
+    ended: Tensor  # how many hypotheses have
+    best_score: Tensor  # of those, per token
+    best: Tensor  # [B, T], padded with eos
+    done: Tensor

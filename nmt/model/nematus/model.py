@@ -116,12 +116,12 @@ class Decoder(nn.Module):
     def logits(self, state: Tensor, previous: Tensor, context: Tensor) -> Tensor:
         return self.output(self.readout(state, previous, context))
 
-    def forward(self, target: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+    def forward(self, target: Tensor, memory: Memory, fused: bool = False) -> tuple[Tensor, Tensor]:
         """Logits [B, T, V] and alignment [B, T, S], given the true previous words."""
         previous = F.pad(self.embedding(target[:, :-1]), (0, 0, 1, 0))
         state, steps = self.initial_state(memory), []
         for words in previous.unbind(1):
-            steps.append(self.step(words, state, memory))
+            steps.append(self.step(words, state, memory, fused))
             state = steps[-1][0]
         states, contexts, alignment = (torch.stack(parts, 1) for parts in zip(*steps, strict=True))
         return self.logits(states, previous, contexts), alignment
@@ -158,7 +158,8 @@ class Nematus(Model):
         return Memory(annotations, self.decoder.attention.key(annotations), padding)
 
     def logits(self, source: Tensor, source_length: Tensor, target: Tensor) -> Tensor:
-        return self.decoder(target, self.encode(source, source_length))[0]
+        fused = self.fused_search and torch.is_inference_mode_enabled()  # the kernel has no gradient
+        return self.decoder(target, self.encode(source, source_length), fused)[0]
 
     def alignment(self, source: Tensor, source_length: Tensor, target: Tensor) -> Tensor:
         return self.decoder(target, self.encode(source, source_length))[1]

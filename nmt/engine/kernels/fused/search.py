@@ -1,4 +1,4 @@
-"""Each hypothesis's likeliest next words, from one sweep over its logits."""
+"""One step of beam search. `nmt.inference.beam` documents these two functions."""
 
 import torch
 import triton
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from nmt.data.corpus import EOS
 from nmt.engine.kernels.fused.common import widen, zeros_for
+from nmt.engine.kernels.layout import Choices, Outcomes
 
 LANES = 512
 _EOS, NEVER = tl.constexpr(EOS), tl.constexpr(float("-inf"))
@@ -49,10 +50,51 @@ def likeliest_words_kernel(
         best = tl.where(is_taken, next_logit, best)
 
 
-def likeliest_words(logits: Tensor, so_far: Tensor, barred: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """As `nmt.inference.search.likeliest_words`."""
-    rows, words = logits.shape
-    found = so_far.new_empty(rows, count), so_far.new_empty(rows, count, dtype=torch.int64), torch.empty_like(so_far)
+def likeliest_words(logits: Tensor, so_far: Tensor, barred: Tensor, count: int) -> Choices:
+    (rows, words), shape = logits.shape, (len(so_far), so_far.shape[1] * count)
+    found = Choices(so_far.new_empty(shape), so_far.new_empty(shape, dtype=torch.int64), torch.empty_like(so_far))
     depth = triton.next_power_of_2(triton.cdiv(words, LANES))
     likeliest_words_kernel[(rows,)](logits.contiguous(), so_far, barred, *found, count, words, LANES, depth)
     return found
+
+
+@triton.jit(do_not_specialize=["length", "longest", "beams", "count", "kept", "beam_size"])
+def advance_kernel(
+    LIMIT, ENDED, BEST_SCORE, BEST, DONE, WORDS, ENDINGS, SCORES, CHOSEN, HISTORY, ROWS, NEXT_WORDS,
+    length, longest, beams, count, kept, beam_size, BK: tl.constexpr,
+):  # fmt: skip
+    """A sentence has `beams` hypotheses before the step, and `kept` after it."""
+    b, k = tl.program_id(0).to(tl.int64), tl.arange(0, BK)
+    chosen = tl.load(CHOSEN + b * kept + k, k < kept, 0)
+    tl.store(ROWS + b * kept + k, b * beams + chosen // count, k < kept)
+    tl.store(NEXT_WORDS + b * kept + k, tl.load(WORDS + b * beams * count + chosen), k < kept)
+    limit, ended, best_score, done = tl.load(LIMIT + b), tl.load(ENDED + b), tl.load(BEST_SCORE + b), tl.load(DONE + b)
+    tl.debug_barrier()  # every thread has read them
+    if done == 0:
+        endings = tl.load(ENDINGS + b * beams + k, k < beams, NEVER)
+        worst = tl.load(SCORES + b * kept + kept - 1)
+        ends = (endings > worst) | (k < tl.where(limit == length, beams, 0))
+        per_token = tl.where(ends, endings / length, NEVER)
+        score, ended = tl.max(per_token), ended + tl.sum(ends.to(tl.int32))
+        if score > best_score:
+            best_score, row = score, b * beams + tl.min(tl.where(per_token == score, k, beams - 1))
+            for first in range(0, length, 64):
+                t = first + tl.arange(0, 64)
+                tl.store(BEST + b * longest + t, tl.load(HISTORY + row * longest + t, t < length), t < length)
+        to_beat = tl.load(SCORES + b * kept) / tl.where(ended >= beam_size, length, limit)
+        tl.store(ENDED + b, ended)
+        tl.store(BEST_SCORE + b, best_score)
+        tl.store(DONE + b, (limit == length) | (best_score >= to_beat))
+
+
+def advance_(
+    outcomes: Outcomes, choices: Choices, scores: Tensor, chosen: Tensor, history: Tensor, length: int, beam_size: int
+) -> tuple[Tensor, Tensor]:
+    (sentences, kept), beams = chosen.shape, choices.endings.shape[1]
+    rows, words = torch.empty_like(chosen), torch.empty_like(chosen)
+    advance_kernel[(sentences,)](
+        *outcomes, choices.words, choices.endings, scores, chosen, history, rows, words, length, history.shape[1],
+        beams, choices.words.shape[1] // beams, kept, beam_size, triton.next_power_of_2(max(beam_size, 32)),
+        num_warps=1,
+    )  # fmt: skip
+    return rows, words

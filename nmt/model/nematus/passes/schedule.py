@@ -38,6 +38,11 @@ class NematusPasses:
     def rehearsals(self) -> list[Batch]:
         return [filler(shape) for shape in self.space.setup.shapes]
 
+    def kernel_samples(self) -> list[Batch]:
+        """Tiles depend on the rows alone. The encoder's first step lacks a kernel that the others have."""
+        sizes = {(shape.rows, min(shape.source_steps, 2)) for shape in self.space.setup.shapes}
+        return [filler(Shape(rows, steps, 1, steps * rows, rows)) for rows, steps in sorted(sizes, reverse=True)]
+
     def compute(self, packed: Packed, complete: Complete) -> None:
         self.space.longest = packed.size.source_steps if self.space.setup.is_replayed else None
         with self.space.inbox.holding(packed.buffer):

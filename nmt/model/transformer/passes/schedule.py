@@ -42,6 +42,9 @@ class TransformerPasses:
     def rehearsals(self) -> list[Batch]:
         return self.space.packer.rehearsals()
 
+    def kernel_samples(self) -> list[Batch]:
+        return self.rehearsals()[:2]  # of short and of long sentences
+
     def compute(self, packed: Packed, complete: Complete) -> None:
         with self.space.packer.inbox.holding(packed.buffer):
             source, target = packed.size

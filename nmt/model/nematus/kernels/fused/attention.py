@@ -1,5 +1,8 @@
 """Attention over packed source tokens. Each kernel fetches its first keys or values before it awaits the query."""
 
+import math
+from functools import cache
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -67,7 +70,7 @@ def _first_program_only(length):
     return tl.where(tl.program_id(0) == 0, length, 0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=["LABELS"])
 def score_kernel(
     KEYS, QUERIES, SCORE_WEIGHT, SCORES, STARTS, LENGTHS, LABELS, positions,
     C: tl.constexpr, STRIDE: tl.constexpr, QUERY_STRIDE: tl.constexpr,
@@ -87,7 +90,7 @@ def score_kernel(
         rows = _fetch(keys + n, first + tl.arange(0, BS), limit, STRIDE, EVICT)
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=["LABELS"])
 def attend_kernel(
     VALUES, SCORES, PROJECTED, STATE, NEW_STATE, SAVED, ALIGNMENT, STARTS, LENGTHS, LABELS, positions,
     H: tl.constexpr, STRIDE: tl.constexpr, PROJECTED_STRIDE: tl.constexpr, SPAN: tl.constexpr, AHEAD: tl.constexpr,
@@ -122,7 +125,7 @@ def attend_kernel(
     tl.store(NEW_STATE + b * H + n, apply_gates(from_input, from_state, old, SAVED + b * 4 * H + n, n < H, H))
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=["LABELS"])
 def cell_backward_kernel(
     VALUES, CARRY, D_OUTPUT, SAVED, OLD, D_INPUT, D_STATE, D_ALIGNMENT, STARTS, LENGTHS, LABELS, positions,
     H: tl.constexpr, STRIDE: tl.constexpr, PROJECTED_STRIDE: tl.constexpr, AHEAD: tl.constexpr, PRECISION: tl.constexpr,
@@ -150,7 +153,7 @@ def cell_backward_kernel(
     tl.store(CARRY + b * H + n, d_old)
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=["LABELS"])
 def query_gradient_kernel(
     KEYS, QUERIES, SCORE_WEIGHT, ALIGNMENT, D_ALIGNMENT, D_SCORES, D_QUERIES, STARTS, LENGTHS, LABELS, positions,
     STRIDE: tl.constexpr, QUERY_STRIDE: tl.constexpr, SPAN: tl.constexpr, PRECISION: tl.constexpr,
@@ -201,8 +204,11 @@ def key_gradient_kernel(
         tl.atomic_add(D_SCORE_WEIGHT + n, tl.sum(d_weight, 0), sem="relaxed")
 
 
+_span = cache(triton.next_power_of_2)  # start-up asks for this at every step of every graph
+
+
 def _blocks(extent: Extent, tile: tiles.AttentionTile) -> int:
-    return triton.cdiv(extent.steps + 4, tile.positions)  # a guess: longer sources take another round
+    return math.ceil((extent.steps + 4) / tile.positions)  # a guess: longer sources take another round
 
 
 class Attention:
@@ -229,7 +235,7 @@ class Attention:
         tile = self._tile("attend", extent, units)
         attend_kernel[units // tile.columns, len(labels)](
             self.values, scores, projected, state, new_state, saved, alignment, *sentences,
-            units, self.stride, projected.stride(0), triton.next_power_of_2(positions), tile.ahead, **tile.options(),
+            units, self.stride, projected.stride(0), _span(positions), tile.ahead, **tile.options(),
         )  # fmt: skip
 
     def step_backward(self, extent: Extent, step: AttentionStep, gradients: StepGradients) -> None:
@@ -248,7 +254,7 @@ class Attention:
         )
         query_gradient_kernel[width // tile.columns, len(labels)](
             self.keys, queries, self.score_weight, alignment, d_alignment, d_scores, d_queries, *sentences,
-            self.stride, queries.stride(0), triton.next_power_of_2(positions), dot_precision(state.dtype),
+            self.stride, queries.stride(0), _span(positions), dot_precision(state.dtype),
             **tile.options(),
         )  # fmt: skip
 

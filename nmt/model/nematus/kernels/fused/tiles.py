@@ -1,6 +1,8 @@
 """Tile sizes, chosen by rule from the problem and the card. The rules are fitted to searches on an H100."""
 
+import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -28,7 +30,7 @@ class StepTile:
     holds_gates: bool = False  # forward, a block has all three gates of its columns, and applies them
 
     def grid(self, directions: int, rows: int, columns: int) -> tuple[int, int, int]:
-        return columns // self.columns, directions * self.parts, triton.cdiv(rows, self.rows)
+        return columns // self.columns, directions * self.parts, math.ceil(rows / self.rows)
 
     def options(self, dtype: torch.dtype) -> dict[str, Any]:
         sizes = {"BM": self.rows, "BN": self.columns, "BK": self.depth, "PRECISION": dot_precision(dtype)}
@@ -169,6 +171,7 @@ def step(kind: str, directions: int, rows: int, columns: int, depth: int, dtype:
     return rule(kind, _Product(directions, rows, columns, depth, dtype.itemsize))
 
 
+@cache
 def attention(kind: str, rows: int, units: int, width: int, dtype: torch.dtype) -> AttentionTile:
     """Blocks of one warp need no barriers. Small batches take narrow ones, to have enough of them."""
     load = rows * units / card.current().multiprocessors

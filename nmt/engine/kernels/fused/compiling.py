@@ -1,0 +1,40 @@
+"""Compiling many kernels at once. Left alone, Triton compiles each in turn at its first launch."""
+
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import triton
+from triton.runtime.cache import triton_key
+from triton.runtime.jit import JITFunction
+
+MOST_THREADS = 16
+
+
+def get_ready() -> None:
+    """Before it looks for any kernel in its cache, Triton hashes its own library. That can be done meanwhile."""
+    threading.Thread(target=triton_key).start()
+
+
+@contextmanager
+def compiling_instead_of_launching() -> Iterator[None]:
+    """No Triton kernel runs inside. Afterwards, all that would have run are compiled and loaded."""
+    launch, kernels = JITFunction.run, set()
+
+    def compile_only(function: JITFunction, *arguments: Any, warmup: bool, **options: Any) -> None:
+        kernels.add(launch(function, *arguments, warmup=True, **options))
+
+    threads, device = min(len(os.sched_getaffinity(0)), MOST_THREADS), torch.cuda.current_device()
+    pool = ThreadPoolExecutor(threads, initializer=torch.cuda.set_device, initargs=(device,))
+    with pool, triton.AsyncCompileMode(pool):
+        JITFunction.run = compile_only
+        try:
+            yield
+        finally:
+            JITFunction.run = launch
+        # Asking for a kernel's launcher builds it, with the C compiler.
+        list(pool.map(lambda kernel: (kernel.result() if hasattr(kernel, "result") else kernel).run, kernels))
