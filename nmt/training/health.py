@@ -46,6 +46,7 @@ class Health:
     recent: list[tuple[float, int]] = field(default_factory=list)  # the loss and tokens of the last pool's updates
     high_streak: int = 0  # updates in a row with a loss above twice that of chance
     collapse_loss: float = math.inf  # above this, the model has lost much of what it had learnt
+    opening_updates = 0  # the first few, while that bound rests on them alone. It is no field, so it is not stored.
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "Health":
@@ -79,12 +80,26 @@ class Health:
         ends_pool = self.steps % POOL_BATCHES == 0 and len(self.recent) == POOL_BATCHES
         if ends_pool or self._has_just_shown_its_skill:
             self._lower_collapse_loss()
+            if len(self.recent) < POOL_BATCHES:
+                self.opening_updates = len(self.recent)
+            elif not self._has_collapsed:
+                self.opening_updates = 0
         if self.high_streak >= DIVERGED_UPDATES:
             raise self.divergence()
 
     def forget_losses(self) -> None:
         """For when the coming ones will be on another scale. The model is then judged as a fine-tuned one is."""
         self.recent, self.collapse_loss, self.is_fine_tuning = [], math.inf, True
+
+    @property
+    def doubts_its_opening(self) -> bool:
+        return bool(self.opening_updates) and self._has_collapsed
+
+    def judge_opening(self, loss: float) -> None:
+        """Given the present weights' loss on the batches of the opening updates."""
+        self.opening_updates = 0
+        if loss <= self.collapse_loss:
+            self.collapse_loss = math.inf
 
     @property
     def _has_met_uneven_text(self) -> bool:

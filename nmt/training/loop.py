@@ -14,6 +14,7 @@ from nmt.files import Which, checkpoint_path
 from nmt.measure import phase
 from nmt.training import checkpoint
 from nmt.training.health import require_finite_weights
+from nmt.training.opening import Opening
 from nmt.training.state import State, snapshot
 from nmt.training.stepper import Stepper
 from nmt.training.stopping import Interrupted, StopRequest
@@ -47,6 +48,7 @@ class Loop:
         )
         self.validates = self.corpus.valid is not None and not config.is_short_benchmark
         self.validator = self.monitor and Validator(config, folder, self.corpus, self.updater, self.monitor, stop)
+        self.opening = Opening(stepper.batches, state.place, state.health)
         self.saved_at = time.monotonic()
 
     @property
@@ -76,6 +78,8 @@ class Loop:
                     break
             move = self._agree()
             self.stepper.end_stretch()
+            if self.opening.is_in_doubt:
+                self._settle()
             if move.time_is_up:
                 state.time_limit_reached = self.config.max_seconds or 0.0
             if move.time_is_up or self.has_finished:
@@ -137,6 +141,7 @@ class Loop:
         """Stop the clock, and make sure that the weights are worth reading."""
         self.stepper.pause()
         require_finite_weights(self.updater, self.state.steps)
+        self.opening.review(self.updater)
 
     def _validate_if_due(self) -> None:
         if self.validates and self.state.validation_is_due:

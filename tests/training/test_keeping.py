@@ -4,7 +4,9 @@ import errno
 import logging
 import os
 from dataclasses import replace
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from commands import RELEASE_0_2_0
@@ -12,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from nmt.config import CheckpointConfig, TrainConfig, ValidationConfig
+from nmt.data.batches import Batches, Selection
 from nmt.data.config import DataConfig
 from nmt.engine.config import OptimConfig
 from nmt.errors import UserError
@@ -84,6 +87,30 @@ def test_fine_tuning_on_a_mix_of_easy_and_new_text_is_no_collapse(losses, collap
     for loss in losses:
         health.observe(Report(100 * loss, 1, 1, 0), 100)
     assert health.looks_diverged == collapsed
+
+
+@pytest.mark.parametrize(("lr", "status"), [(1e-5, "ok"), (0.7, "diverged")])
+def test_fine_tuning_whose_only_easy_batch_comes_first_is_judged_by_that_batch(tmp_path, lr, status):
+    run(replace(BASE, max_steps=120), tmp_path / "origin")
+    lines = {side: (RELEASE_0_2_0 / f"train.{side}").read_text("utf-8").splitlines() for side in ("en", "de")}
+    lines["de"] = [" ".join(line.split()[::-1]) for line in lines["de"]] * 8 + lines["de"][:20]
+    lines["en"] = lines["en"] * 8 + lines["en"][:20]
+    for side, text in lines.items():
+        (tmp_path / side).write_text("\n".join(text) + "\n", "utf-8")
+
+    def easy_first(batches, place, selections=Batches.selections):
+        for number, selection in enumerate(selections(batches, place)):
+            pairs = np.arange(20) + (20 * number % 480 if number else 480)
+            lengths = [np.diff(side.offsets)[pairs] for side in (batches.corpus.source, batches.corpus.target)]
+            order = np.argsort(-lengths[0], kind="stable")
+            yield Selection(pairs[order], lengths[0][order], lengths[1][order], selection.then)
+
+    data = DataConfig(source=str(tmp_path / "en"), target=str(tmp_path / "de"))
+    config = replace(BASE, data=data, init_from=str(tmp_path / "origin"), optim=OptimConfig(lr=lr), max_steps=24)
+    with mock.patch.object(Batches, "selections", easy_first):
+        record = run(config, tmp_path / "tuned")
+    assert record.status == status and record.last_loss > record.first_loss + 3
+    assert checkpoint_path(tmp_path / "tuned", "last").exists() == (status == "ok")
 
 
 @pytest.mark.parametrize(("last", "diverged"), [(18.0, False), (50.0, True)])
