@@ -69,7 +69,46 @@ def span(values, spec):
     return f"{min(values):{spec}} to {max(values):{spec}}"
 
 
+def plan_accuracy():
+    rows = [
+        row | {"settings": f"`{row['settings']}`", "error": row["planned s"] / row["took s"] - 1}
+        for row in measured("plan-accuracy")
+    ]
+    return table(rows, {"device": "", "settings": "", "planned s": ".1f", "took s": ".1f", "error": "+.1%"})
+
+
+def corpus_preparing():
+    names = {
+        "files_mb": "text MB",
+        "cpu_s": "preparing s",
+        "peak_mb_all_processes": "peak MB, all processes",
+        "second_run_cpu_s": "opening again s",
+        "third_run_cpu_s": "and after that s",
+    }
+    rows = [{names.get(key, key): value for key, value in row.items()} for row in measured("corpus-preparing")]
+    return table(rows, {"pairs": ",", "form": "", **dict.fromkeys(names.values(), ",g")})
+
+
+def corpus_reading():
+    """Its memory is that of the last and largest corpus."""
+    forms = {}
+    for row in measured("corpus-reading"):
+        figures = {f"s for {row['pairs']:,} pairs": row["cpu_s"], "peak MB": row.get("peak_mb_all_processes")}
+        forms[row["form"]] = forms.get(row["form"], {"form": row["form"]}) | figures
+    rows = list(forms.values())
+    return table(rows, {"form": "", **{key: "g" for key in rows[0] if key.startswith("s for")}, "peak MB": "g"})
+
+
+def hardware():
+    rows = [row | {"result": f"{row['value']:g} {row['unit']}".strip()} for row in measured("hardware")]
+    return table(rows, {"benchmark": "", "case": "", "result": "s"})
+
+
 TABLES = {
+    "corpus-preparing": corpus_preparing,
+    "corpus-reading": corpus_reading,
+    "hardware": hardware,
+    "plan-accuracy": plan_accuracy,
     "disturbance": disturbance,
     "headline": headline,
     "nematus-ratios": lambda: table(measured("nematus-ratios"), RATIOS),

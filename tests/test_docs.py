@@ -114,9 +114,12 @@ def test_every_familys_settings_are_documented():
     assert [key for family in FAMILIES.values() for key in keys_of(family) if f"`model.{key}" not in page] == []
 
 
-def test_tables_show_the_committed_measurements():
-    filled = runpy.run_path(str(ROOT / "scripts" / "tables.py"))["filled"]
-    assert [page.name for page in PAGES if filled(text := page.read_text(encoding="utf-8")) != text] == []
+def test_tables_advice_and_pictures_come_from_the_committed_measurements(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    script = runpy.run_path(str(ROOT / "scripts" / "pictures.py"))
+    assert [page.name for page in PAGES if script["filled"](text := page.read_text(encoding="utf-8")) != text] == []
+    assert {path.stem for path in (ROOT / "docs" / "img").iterdir()} == script["linked_pictures"]()
+    assert all(script["PICTURES"][name]() for name in script["linked_pictures"]())
 
 
 def test_ci_calls_the_readmes_test_command():
