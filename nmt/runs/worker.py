@@ -1,19 +1,24 @@
 """The supervised process: it runs one measurement and reports to its parent through a pipe."""
 
+import atexit
 import faulthandler
+import gc
 import json
 import logging
 import multiprocessing
 import os
 import pkgutil
 import signal
+import sys
 import threading
 import traceback
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from nmt import collector
 from nmt.config import RunConfig
 from nmt.errors import UserError
 from nmt.measure import phase
@@ -73,12 +78,15 @@ def work(function: str, config: RunConfig, folder: Path, environment: dict[str, 
     log.handlers, log.propagate = [_LogToParent(parent)], False
     threading.excepthook = _report_thread_error
     try:
-        from nmt.measure.device import select_device
-        from nmt.measure.machine import machine_facts
+        with collector.paused():
+            from nmt.measure.device import select_device
+            from nmt.measure.machine import machine_facts
 
-        device = select_device(config.device)
-        parent.send(Started(str(device), machine_facts(device)))
-        record = pkgutil.resolve_name(function)(config, folder)
+            device = select_device(config.device)
+            parent.send(Started(str(device), machine_facts(device)))
+            measure = pkgutil.resolve_name(function)
+            gc.freeze()  # the modules stay for good, so later collections need not walk them
+        record = measure(config, folder)
         json.dumps(asdict(record), allow_nan=False)  # a record that cannot be saved fails this cell, not the sweep
         parent.send(record)
     except UserError as error:
@@ -89,6 +97,15 @@ def work(function: str, config: RunConfig, folder: Path, environment: dict[str, 
         first_line = str(error).strip().partition("\n")[0]
         crash = Crash(f"{type(error).__name__}: {first_line}", traceback.format_exc())
         parent.send(_full_card(error, config) or crash)
+    atexit.register(_leave_at_once)
+
+
+def _leave_at_once() -> None:
+    """As a fork server's children do. Taking torch apart object by object would cost most of a second."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):  # it may be full, closed or absent
+            stream.flush()
+    os._exit(0)
 
 
 def _full_card(error: Exception, config: RunConfig) -> NoMemory | None:
