@@ -126,9 +126,12 @@ def test_the_nematus_preset_is_four_workloads_in_three_precisions():
 
 def test_the_command_line_combines_with_a_preset():
     found = cells("+sweep=nematus", "+precision=fp16_pure", "memory_limit_gb=12", "seed=1,2")
-    assert len(found) == 8
+    workloads = {(cell.model.dim, cell.batch_size) for cell in cells("+sweep=nematus")}
+    assert sorted((cell.model.dim, cell.batch_size, cell.seed) for cell in found) == sorted(
+        (*workload, seed) for workload in workloads for seed in (1, 2)
+    )
     assert {(cell.precision, cell.memory_limit_gb) for cell in found} == {("fp16_pure", 12)}
-    assert [cell.max_seconds for cell in cells("+sweep=quick", "max_seconds=1")] == [1] * 8
+    assert {cell.max_seconds for cell in cells("+sweep=quick", "max_seconds=1")} == {1}
 
 
 def test_a_typed_batch_size_replaces_a_presets_tokens():

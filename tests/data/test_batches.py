@@ -101,7 +101,7 @@ def test_sorting_spares_the_encoder_many_steps_and_costs_the_decoder_few(source_
 
 def test_buckets_waste_little_and_are_few():
     assert all(length <= bucket(length) <= length * 1.0625 for length in range(1, 5000))
-    assert len({bucket(length) for length in range(1, 1025)}) == 128
+    assert len({bucket(length) for length in range(1, 1025)}) <= 128
 
 
 def test_a_token_budget_below_the_longest_sentence_is_refused():

@@ -228,7 +228,7 @@ def test_synthetic_corpus(vocab_size, max_length):
 
 def test_the_sample_is_what_its_generator_writes(tmp_path):
     runpy.run_path(str(ROOT / "scripts" / "make_sample.py"))["main"](tmp_path)
-    assert len(list(tmp_path.iterdir())) == 6
+    assert {path.name for path in tmp_path.iterdir()} == {path.name for path in ROOT.glob("data/sample/*.[de][en]")}
     for path in tmp_path.iterdir():
         assert path.read_bytes() == (ROOT / "data" / "sample" / path.name).read_bytes()
 
@@ -236,7 +236,8 @@ def test_the_sample_is_what_its_generator_writes(tmp_path):
 def test_the_sample_holds_its_test_sentences_out():
     corpus = prepare(DataConfig(**OmegaConf.load(ROOT / "conf" / "data" / "sample.yaml")))
     sources, targets = map(set, zip(*pairs_of(corpus), strict=True))
-    assert len(sources | {*corpus.valid.sources, *corpus.test.sources}) == 6400
+    held_out = corpus.valid.sources + corpus.test.sources
+    assert len(sources | set(held_out)) == len(corpus) + len(held_out)
     assert not targets & {*corpus.valid.targets, *corpus.test.targets}
     assert len(corpus.notes) == 1 and "generated" in corpus.notes[0]
 

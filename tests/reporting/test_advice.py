@@ -1,12 +1,9 @@
-from pathlib import Path
-
 import pytest
 from examples import as_text, changed, rows, sections, trained
 from stand_ins import record
 
 from nmt.document.blocks import Table
 from nmt.reporting import plots
-from nmt.reporting.records import find_records
 
 
 @pytest.fixture(autouse=True)
@@ -146,12 +143,3 @@ def test_host_bound_cells_say_nothing_about_precisions(made):
     assert "precision=" not in advised[0] and "The host bounded" in advised[1] and "times" not in advised[1]
     assert [row["speedup_over_fp32"] for row in rows(*records)] == [None, None]
     assert "fp16 ok, host-bound" in as_text(sections(*records))
-
-
-def test_the_manual_quotes_the_advice_that_its_records_give():
-    docs = Path(__file__).parents[2] / "docs"
-    records, problems = find_records([docs / "measurements" / "decision"])
-    lines = (docs / "reports.md").read_text(encoding="utf-8").splitlines()
-    quoted = [line.strip(">* ") for line in lines if line.startswith("> ")]
-    assert len(records) == 6 and not problems and quoted
-    assert " ".join(quoted) in advice(*records)

@@ -135,7 +135,8 @@ def test_dollars_in_names_are_not_mathematics():
         on_corpus("x", "a", name="a$_$b", batch_size=size, backend=f"${kind}_$") for size in (1, 2) for kind in "ab"
     ]
     charts = [block for section in sections(*records) for block in section.blocks if isinstance(block, Chart)]
-    assert len(charts) >= 5 and all(chart.png for chart in charts)
+    assert {"throughput", "bleu-by-time", "by-batch-size", "by-hidden-size"} <= {chart.name for chart in charts}
+    assert all(chart.png for chart in charts)
 
 
 def places(value, path=()):
@@ -181,9 +182,10 @@ def test_a_report_replaces_only_an_earlier_report(tmp_path, capsys, name):
 
 def test_a_report_is_replaced_with_its_charts_and_takes_a_plan(tmp_path):
     save(tmp_path, record(facts={"pairs_kept": 9, "command": "python -m nmt.train <a>"}), record(batch_size=8))
-    assert reported(f"runs={tmp_path}") == 0 and len(list(tmp_path.glob("charts/*"))) == 2
+    assert reported(f"runs={tmp_path}") == 0 and (by_batch := tmp_path / "charts" / "by-batch-size.png").exists()
     shutil.rmtree(tmp_path / "1")
-    assert reported(f"runs={tmp_path}", "plan.pairs=720000") == 0 and len(list(tmp_path.glob("charts/*"))) == 1
+    assert reported(f"runs={tmp_path}", "plan.pairs=720000") == 0
+    assert (tmp_path / "charts" / "throughput.png").exists() and not by_batch.exists()
     page = (tmp_path / "report.html").read_text()
     assert "the plan takes 2 ±" in page and "nmt.train &lt;a&gt;" in page
     assert reported(f"runs={tmp_path}", "plan.epochs=0") == 2
