@@ -20,6 +20,7 @@ from nmt.reporting.advice import advise
 from nmt.reporting.records import find_records
 from nmt.reporting.report import build
 from nmt.reporting.studies import studies
+from nmt.reporting.summary import summarize
 from nmt.reporting.training import ADVICE
 from nmt.reporting.variants import pool_records, software_of
 
@@ -66,6 +67,11 @@ def advice():
     return f"With release {release} on an {hardware}, the report begins:\n\n{quoted}"
 
 
+def summary():
+    (winner,) = advise(study("decision")).winners
+    return f"```text\n{summarize(winner.records[0])}\n```"
+
+
 PICTURES = {
     "decision": learning,
     "throughput-nematus": lambda: plots.overview(study("throughput", "nematus")),
@@ -74,6 +80,7 @@ PICTURES = {
     "roofline-transformer": lambda: plots.roofline(study("throughput", "transformer")),
 }
 TEXTS = {
+    "summary": summary,
     "decision-command": command,
     "decision-advice": advice,
     "decision-quality": lambda: markdown(part_of_decision("Quality").blocks),
