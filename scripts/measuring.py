@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from nmt.data.prepare import prepare
+from nmt.measure.record import Record
 
 YARDSTICKS = {"nematus": "yardstick.py", "transformer": "transformer_yardstick.py"}
 
@@ -19,6 +20,11 @@ def python(*arguments, check=True, **environment):
     if check and done.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
     return done
+
+
+def train(folder, *settings, check=True, **environment):
+    python("-m", "nmt.train", *settings, f"hydra.run.dir={folder}", check=check, **environment)
+    return Record.load(folder)
 
 
 def yardstick(family, corpus, workloads, precision, *options):

@@ -2,7 +2,7 @@
 
 python scripts/when_told.py yardstick --corpus DIR ...
 
-Compiling takes far longer than timing, so performance.py compiles several side by side and times them in turn.
+Compiling takes far longer than timing, so ratios.py compiles several side by side and times them in turn.
 """
 
 import importlib
