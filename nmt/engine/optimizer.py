@@ -1,5 +1,6 @@
 """Loss scaling, clipping and AdamW over the flat buffers, steered entirely on the device."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -72,7 +73,7 @@ class Optimizer:
     def _judge_and_update(self, *groups: str) -> None:
         weights = self.weights
         self.ops.judge_update_(self.control, weights.cost, self.squares, self.log, weights.precision.scales_loss)
-        self._update(*groups)
+        self.queue.together(*(partial(self._update, group) for group in groups))
 
     def _update(self, *groups: str) -> None:
         for group in groups:

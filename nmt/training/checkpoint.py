@@ -14,13 +14,13 @@ from nmt.files import Which, atomic_write, checkpoint_path, with_retries
 from nmt.inference.checkpoint import FORMAT, VERSION, Checkpoint, read_checkpoint
 from nmt.stored_config import up_to_date
 
-__all__ = ["Checkpoint", "keep_copy_of_last", "load", "portable", "save"]
+__all__ = ["Checkpoint", "keep_copy_of_last", "load", "save"]
 
 
 def save(folder: Path, which: Which, checkpoint: Checkpoint) -> None:
     """Replace the run's checkpoint whole or not at all. Raises FloatingPointError for non-finite weights."""
     path = checkpoint_path(folder, which)
-    content = portable({"format": FORMAT, "version": VERSION} | vars(checkpoint))
+    content = _portable({"format": FORMAT, "version": VERSION} | vars(checkpoint), {})
     for name, weight in content["weights"].items():
         if not weight.isfinite().all():
             raise FloatingPointError(f"{name} is not finite, so {path} was not written.")
@@ -58,18 +58,17 @@ def _write(path: Path, content: dict[str, Any]) -> None:
         raise
 
 
-def portable(value: Any, copies: dict[tuple, Tensor] | None = None) -> Any:
+def _portable(value: Any, copies: dict[tuple, Tensor]) -> Any:
     """A copy that `read_checkpoint` accepts. A view would drag its whole buffer along; tied tensors stay one."""
-    copies = {} if copies is None else copies
     if isinstance(value, Tensor):
         view = (value.device, value.data_ptr(), value.dtype, value.shape, value.stride())
         if view not in copies:
             copies[view] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         return copies[view]
     if isinstance(value, dict):
-        return {portable(key, copies): portable(item, copies) for key, item in value.items()}
+        return {_portable(key, copies): _portable(item, copies) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(portable(item, copies) for item in value)
+        return type(value)(_portable(item, copies) for item in value)
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
     raise TypeError(f"A checkpoint holds only tensors and plain values, not {type(value)}.")

@@ -1,8 +1,6 @@
 """Validating and testing during a run, and keeping its best weights. Rank 0 alone does this."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
@@ -45,26 +43,18 @@ class Validator:
             self.knows_best_score = True
         found = self._evaluate(held_out)
         is_best = quality.is_beaten_by(found.bleu, found.loss) and not state.health.looks_diverged
-        saving = None
-        with ThreadPoolExecutor(1) as disk:  # on a small corpus, writing and drawing each take a good part of an epoch
-            if is_best:
-                self.best_weights = self._copy_of_weights()
-                saving = disk.submit(self._save_best, self.best_weights)
-            self.monitor.draw(
-                lambda writer: log_evaluation(writer, model, self.corpus, held_out, found, state.steps, seconds)
-            )
-        if saving:
-            saving.result()
+        if is_best:
+            self.best_weights = self._copy_of_weights()
+            if self.config.saves_checkpoints:
+                checkpoint.save(self.folder, "best", snapshot(self.config, self.corpus, self.updater, None))
         quality.observe(found.bleu, found.loss, state.steps, seconds, self.config.validation)
         if is_best:
             quality.set_best(found.bleu, found.loss)
         scores = f"BLEU {found.bleu:.2f}{' (the best so far)' if is_best else ''}, loss {found.loss:.3f}"
         log.info(f"Validation at update {state.steps:,}, after {seconds:,.1f} s of training: {scores}")
-
-    def _save_best(self, weights: dict[str, Tensor]) -> None:
-        if self.config.saves_checkpoints:
-            best = replace(snapshot(self.config, self.corpus, self.updater, None), weights=weights)
-            checkpoint.save(self.folder, "best", best)
+        self.monitor.draw(
+            lambda writer: log_evaluation(writer, model, self.corpus, held_out, found, state.steps, seconds)
+        )
 
     def _evaluate(self, held_out: HeldOut) -> Evaluation:
         with self.stop.aborting():
@@ -85,4 +75,4 @@ class Validator:
         self.updater.weights.refresh_copies()
 
     def _copy_of_weights(self) -> dict[str, Tensor]:
-        return checkpoint.portable(dict(self.updater.weights.model.state_dict()))
+        return {name: weight.to("cpu", copy=True) for name, weight in self.updater.weights.model.state_dict().items()}

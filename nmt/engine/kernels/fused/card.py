@@ -15,6 +15,11 @@ class Card:
     shared_bytes: int  # the most that one block may use
     launches_early: bool  # programmatic dependent launch, from Hopper on
 
+    @property
+    def copies_tiles(self) -> bool:
+        """Whether it has the tensor memory accelerator, which came with that. The interpreter imitates it."""
+        return self.launches_early or bool(INTERPRETED)
+
 
 @cache
 def current() -> Card:

@@ -26,7 +26,10 @@ def compiling_instead_of_launching() -> Iterator[None]:
     launch, kernels = JITFunction.run, set()
 
     def compile_only(function: JITFunction, *arguments: Any, warmup: bool, **options: Any) -> None:
-        kernels.add(launch(function, *arguments, warmup=True, **options))
+        kernel = launch(function, *arguments, warmup=True, **options)
+        if hasattr(kernel, "future") and kernel.future and kernel.future.done():
+            kernel = kernel.result()  # from now on Triton finds it at once
+        kernels.add(kernel)
 
     threads, device = min(len(os.sched_getaffinity(0)), MOST_THREADS), torch.cuda.current_device()
     pool = ThreadPoolExecutor(threads, initializer=torch.cuda.set_device, initargs=(device,))

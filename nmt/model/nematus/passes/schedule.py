@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from math import log2
 from typing import ClassVar
 
 from nmt.data.batches import Batch, Shape, filler
@@ -39,9 +40,10 @@ class NematusPasses:
         return [filler(shape) for shape in self.space.setup.shapes]
 
     def kernel_samples(self) -> list[Batch]:
-        """Tiles depend on the rows alone. The encoder's first step lacks a kernel that the others have."""
-        sizes = {(shape.rows, min(shape.source_steps, 2)) for shape in self.space.setup.shapes}
-        return [filler(Shape(rows, steps, 1, steps * rows, rows)) for rows, steps in sorted(sizes, reverse=True)]
+        """Three for each doubling of the rows, which decide the tiles. The encoder's first step lacks one kernel."""
+        shapes = reversed(self.space.setup.shapes)
+        sizes = {round(3 * log2(shape.rows)): (shape.rows, min(shape.source_steps, 2)) for shape in shapes}
+        return [filler(Shape(rows, steps, 1, steps * rows, rows)) for rows, steps in sizes.values()]
 
     def compute(self, packed: Packed, complete: Complete) -> None:
         self.space.longest = packed.size.source_steps if self.space.setup.is_replayed else None

@@ -69,19 +69,19 @@ def step_product(
 
 @triton.jit(do_not_specialize=["step", "rows"])
 def add_product_kernel(
-    X, WEIGHT, OUT, STARTS, LENGTHS, step, rows, D: tl.constexpr, PACKED: tl.constexpr,
-    PARTS: tl.constexpr, TILES: tl.constexpr,
+    X, WEIGHT, OUT, STARTS, LENGTHS, step, rows, D: tl.constexpr, PACKED: tl.constexpr, TILES: tl.constexpr,
     DEPTH: tl.constexpr, WIDTH: tl.constexpr, WK: tl.constexpr, WN: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, PRECISION: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
-    """There are few tiles and a long depth, so PARTS blocks share it.
+    """There are few tiles and a long depth, so several blocks share it.
 
     With TILES, the blocks of rows that have run out share the depth of the others.
     """
-    direction, part, parts, tile = tl.program_id(1) % D, tl.program_id(1) // D, PARTS, tl.program_id(2)
+    direction, tile = tl.program_id(1) % D, tl.program_id(2)
+    part, parts = tl.program_id(1) // D, tl.num_programs(1) // D
     if TILES > 1:
         busy_tiles = live_tiles(LENGTHS, step, rows, BM, TILES)
-        part, parts = part + tile // busy_tiles * PARTS, tl.num_programs(2) // busy_tiles * PARTS
+        part, parts = part + tile // busy_tiles * parts, tl.num_programs(2) // busy_tiles * parts
         tile = tl.where(part < parts, tile % busy_tiles, tile)
     m, n = block_tile(tile, BM, BN)
     slot, live, busy = find_slots(STARTS, LENGTHS, m, direction, step, rows)
@@ -104,7 +104,7 @@ def launch_add_product(x: Tensor, weight: StepWeight, out: Tensor, reading: Read
         grid = tile.grid(directions, rows, weight.width)
         sharing = triton.next_power_of_2(grid[2]) if directions == 2 and grid[2] <= 8 else 1
         add_product_kernel[grid](
-            x, weight.matrix, out, *reading, rows, directions, packed, tile.parts, sharing,
+            x, weight.matrix, out, *reading, rows, directions, packed, sharing,
             **weight.layout, **tile.options(x.dtype),
         )  # fmt: skip
     else:

@@ -182,6 +182,8 @@ def attention(kind: str, rows: int, units: int, width: int, dtype: torch.dtype) 
         positions = max(min(2 if small and not half else 4, 2**16 // row_bytes), 1)
         warps = min(max(positions * row_bytes // (1024 if small and not half else 2048), 4), 8)
         return AttentionTile(positions, triton.next_power_of_2(width), warps, evict=evict)
+    if kind == "d_key" and half and small:
+        return AttentionTile(8, _divisor(width, 128), unroll=4)
     if kind == "d_key":
         return AttentionTile(4, _divisor(width, 128), unroll=8) if half else AttentionTile(4, 64, unroll=2)
     if not half:

@@ -4,13 +4,15 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from nmt.engine.kernels.fused import card, matmul
-from nmt.engine.kernels.fused.common import await_previous_kernel, load, widen
+from nmt.engine.kernels.fused.common import await_previous_kernel, load, prefetch, widen
 from nmt.model.transformer.kernels.fused import tiles
 from nmt.model.transformer.kernels.fused.sums import add_column_sums
 from nmt.model.transformer.kernels.layout import Expansion, Sums
 
+PREFETCH = False
 ROOT_HALF, NORMAL_PEAK = tl.constexpr(0.7071067811865476), tl.constexpr(0.3989422804014327)
 
 
@@ -41,25 +43,37 @@ def activation_kernel(X, HIDDEN, size, ACTIVATION: tl.constexpr, BLOCK: tl.const
 
 
 @triton.jit(do_not_specialize=["tokens"])
+def activation_backward_kernel(
+    PRODUCT, KEPT, D_HIDDEN, D_BIAS, tokens, sums_stride,
+    WIDTH: tl.constexpr, ACTIVATION: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, EARLY: tl.constexpr,
+):  # fmt: skip
+    block, n = tl.program_id(0) // (WIDTH // BN), tl.program_id(0) % (WIDTH // BN) * BN + tl.arange(0, BN)
+    first, m = block.to(tl.int64) * BM * WIDTH, tl.arange(0, BM)[:, None]
+    live, i = m < tokens - block * BM, m * WIDTH + n[None, :]
+    await_previous_kernel(EARLY)
+    d = _through_activation(load(PRODUCT + first + i, live), tl.load(KEPT + first + i, live, 0.0), ACTIVATION)
+    tl.store(D_HIDDEN + first + i, d, live)
+    add_column_sums(D_BIAS, sums_stride, block, n, d, n < WIDTH)
+
+
+@triton.jit
 def expand_backward_kernel(
-    D_OUTPUT, WEIGHT, PRODUCT, KEPT, D_HIDDEN, D_BIAS, tokens, sums_stride,
+    D_OUTPUT, WEIGHT, KEPT, D_HIDDEN, D_BIAS, sums_stride, AHEAD,
     DEPTH: tl.constexpr, WIDTH: tl.constexpr, ACTIVATION: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
-    """With `PRODUCT`, cuBLAS has done the product."""
-    block, n = tl.program_id(0) // (WIDTH // BN), tl.program_id(0) % (WIDTH // BN) * BN + tl.arange(0, BN)
-    first, m = block.to(tl.int64) * BM, tl.arange(0, BM)[:, None]
-    live, i = m < tokens - block * BM, m * WIDTH + n[None, :]
+    """The same, with the product. The matrices are descriptors, which read zeros beyond the last token."""
+    block, column = tl.program_id(0) // (WIDTH // BN), tl.program_id(0) % (WIDTH // BN) * BN
+    row, n = block * BM, column + tl.arange(0, BN)
+    if AHEAD is not None:
+        i = tl.arange(0, BM * BN // 32) * 32
+        prefetch(AHEAD + tl.minimum(row + i // BN, KEPT.shape[0] - 1).to(tl.int64) * WIDTH + column + i % BN)
     await_previous_kernel(EARLY)
-    if PRODUCT is None:
-        k, d = tl.arange(0, BK), tl.zeros((BM, BN), tl.float32)
-        left, right = D_OUTPUT + first * DEPTH + m * DEPTH + k[None, :], WEIGHT + k[:, None] * WIDTH + n[None, :]
-        for step in range(DEPTH // BK):
-            d = tl.dot(tl.load(left + step * BK, live, 0.0), tl.load(right + step * (BK * WIDTH)), d)
-    else:
-        d = load(PRODUCT + first * WIDTH + i, live)
-    d = _through_activation(d, tl.load(KEPT + first * WIDTH + i, live, 0.0), ACTIVATION)
-    tl.store(D_HIDDEN + first * WIDTH + i, d, live)
+    d = tl.zeros((BN, BM), tl.float32)  # transposed, so that its sum over the tokens stays within a warp
+    for step in range(DEPTH // BK):
+        d = tl.dot(WEIGHT.load([step * BK, column]).T, D_OUTPUT.load([row, step * BK]).T, d)
+    d = _through_activation(d.T, KEPT.load([row, column]), ACTIVATION)
+    D_HIDDEN.store([row, column], d.to(D_HIDDEN.dtype))
     add_column_sums(D_BIAS, sums_stride, block, n, d, n < WIDTH)
 
 
@@ -76,7 +90,17 @@ def expand(x: Tensor, weight: Tensor, bias: Tensor, expansion: Expansion) -> Non
 def expand_backward(d_output: Tensor, weight: Tensor, expansion: Expansion, d_bias: Sums) -> None:
     (activation, hidden, d_hidden), (depth, width), tokens = expansion, weight.shape, len(d_output)
     tile = tiles.expand_backward(depth, width, d_output.dtype)
-    expand_backward_kernel[(triton.cdiv(tokens, tile.rows) * (width // tile.columns),)](
-        d_output, weight, None if tile.depth else d_output @ weight, hidden if activation == "relu" else d_hidden,
-        d_hidden, d_bias, tokens, d_bias.stride(0), depth, width, activation, BK=tile.depth, **tile.options(),
-    )  # fmt: skip
+    grid = (triton.cdiv(tokens, tile.rows) * (width // tile.columns),)
+    kept = hidden if activation == "relu" else d_hidden
+    if tile.depth:
+        left = TensorDescriptor.from_tensor(d_output, [tile.rows, tile.depth])
+        right = TensorDescriptor.from_tensor(weight, [tile.depth, tile.columns])
+        wide = (TensorDescriptor.from_tensor(matrix, [tile.rows, tile.columns]) for matrix in (kept, d_hidden))
+        expand_backward_kernel[grid](
+            left, right, *wide, d_bias, d_bias.stride(0), kept if PREFETCH else None, depth, width, activation,
+            BK=tile.depth, **tile.options(),
+        )  # fmt: skip
+    else:
+        activation_backward_kernel[grid](
+            d_output @ weight, kept, d_hidden, d_bias, tokens, d_bias.stride(0), width, activation, **tile.options()
+        )

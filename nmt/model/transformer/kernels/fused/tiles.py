@@ -38,9 +38,9 @@ def join_backward(tokens: int, width: int, dtype: torch.dtype) -> tuple[Tile, in
 def expand_backward(depth: int, width: int, dtype: torch.dtype) -> Tile:
     """With no depth, the product is left to cuBLAS."""
     columns = min(width & -width, 128)
-    if dtype.itemsize > 2 or depth > 1024:
+    if dtype.itemsize > 2 or depth > 2048 or not card.current().copies_tiles:
         return Tile(32, columns, 4)
-    return Tile(128, columns, 8, depth=64, stages=3, registers=128)
+    return Tile(128, columns, 4, depth=64, stages=3)
 
 
 def attention(head_width: int, dtype: torch.dtype, short: bool = True, backward: bool = False) -> Tile:
