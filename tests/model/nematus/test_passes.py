@@ -216,7 +216,7 @@ def test_gradients_of_the_large_model_in_other_precisions(precision, rows):
 @pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
 def test_large_cpu_products_on_every_route(monkeypatch, capability, transposed):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
-    monkeypatch.setattr(products, "_has_onednn_on_amd", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(products, "_is_amd", lambda: True)
     a, b, bias = torch.randn(700, 130, generator=torch.manual_seed(0)), torch.randn(130, 9000), torch.randn(8000)
     a, b = (b.T[:8000], a.T) if transposed else (a, b[:, :8000])  # strided, as the passes' views are
     for add in (None, bias[: b.shape[1]]):
@@ -226,3 +226,18 @@ def test_large_cpu_products_on_every_route(monkeypatch, capability, transposed):
     weight = torch.randn(2100, 130)
     chunks = products.product_in_chunks(a[:150], weight.T, 64, torch.empty(150, 2104)[:, :2100])
     assert_close({"out": torch.cat(list(chunks))}, {"out": a[:150].double() @ weight.double().T}, 1e-6)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("is_amd", "capability"), [(True, "AVX2"), (True, "AVX512"), (False, "AVX512")])
+def test_repeated_cpu_products_on_every_route(monkeypatch, is_amd, capability, transposed):
+    """The encoder's later steps have fewer rows than the weights were arranged for."""
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(products, "_is_amd", lambda: is_amd)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 6)
+    a, bs = torch.randn(5, 2, 333, generator=torch.manual_seed(0)), torch.randn(2, 333, 999)
+    bs = bs.mT.contiguous().mT if transposed else bs
+    one, both = products.repeated_product(bs[1], 5), products.repeated_products(bs, 5)
+    for rows in (5, 3, 1):
+        expected = torch.einsum("rdk,dkn->rdn", a[:rows].double(), bs.double())
+        assert_close({1: one(a[:rows, 1]), 2: both(a[:rows])}, {1: expected[:, 1], 2: expected}, 1e-6)

@@ -1,5 +1,6 @@
 """Large products, each by the quickest route that this processor has."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 
@@ -9,20 +10,23 @@ from torch import Tensor
 from nmt.measure.device import is_emulated, onednn_linear
 from nmt.measure.machine import processor_name
 
+Product = Callable[[Tensor], Tensor]
+LEAST_TO_PACK = 2**18  # a smaller matrix does not repay a library's own layout
+
 
 @cache
-def _has_onednn_on_amd() -> bool:
-    return "AMD" in processor_name() and torch.backends.mkldnn.is_available()
+def _is_amd() -> bool:
+    return "AMD" in processor_name()
 
 
-def _suits_onednn(rows: int, b: Tensor) -> bool:
-    """torch sends fp32 products to MKL. On AMD, oneDNN repeats one sooner, if it is large enough to repay the call."""
-    return b.dtype == torch.float32 and b.is_cpu and rows > 1 and b.numel() >= 2**18 and _has_onednn_on_amd()
+def _is_large_fp32(rows: int, b: Tensor) -> bool:
+    is_large = rows > 1 and b.numel() >= LEAST_TO_PACK
+    return is_large and b.dtype == torch.float32 and b.is_cpu and torch.backends.mkldnn.is_available()
 
 
 def _prefers_onednn(rows: int, b: Tensor) -> bool:
-    """For a single product, MKL is the quicker unless there is AVX-512, which it leaves unused on AMD."""
-    return _suits_onednn(rows, b) and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    """torch sends fp32 products to MKL, which leaves AVX-512 unused on AMD."""
+    return _is_large_fp32(rows, b) and _is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _onednn(a: Tensor, b: Tensor) -> Tensor:
@@ -38,19 +42,45 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return _onednn(a, b) if _prefers_onednn(len(a), b) else a @ b
 
 
-def repeated_product(b: Tensor, rows: int, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
-    """a @ b + bias, with `b` arranged once for many `a` of about so many rows."""
+def _packed(b: Tensor, rows: int) -> Product | None:
+    """a @ b, with `b` in a library's own layout, if that is worth having on this processor."""
     if is_emulated(b.dtype, b.device):
-        times = repeated_product(b.float(), rows, None if bias is None else bias.float())
+        times = repeated_product(b.float(), rows)
         return lambda a: times(a.float()).to(a.dtype)
-    if _suits_onednn(rows, b) or (b.is_cpu and b.itemsize == 2):
-        return partial(onednn_linear, weight=torch.ops.mkldnn._reorder_linear_weight(b.T.contiguous(), rows), bias=bias)
-    return partial(torch.nn.functional.linear, weight=b.T, bias=bias)
+    if _prefers_onednn(rows, b) or (b.is_cpu and b.itemsize == 2):
+        return partial(onednn_linear, weight=torch.ops.mkldnn._reorder_linear_weight(_transposed(b), rows))
+    if _is_large_fp32(rows, b) and torch.backends.mkl.is_available() and not _is_amd():
+        plain = _transposed(b)  # used when `a` has another number of rows
+        packed = torch.ops.mkl._mkl_reorder_linear_weight(plain, rows)
+        return lambda a: torch.ops.mkl._mkl_linear.default(a, packed, plain, None, rows)
+    return None
+
+
+def _transposed(b: Tensor) -> Tensor:
+    return b.T[None].contiguous()[0]  # with two axes, torch would transpose on one thread
+
+
+def repeated_product(b: Tensor, rows: int) -> Product:
+    """a @ b, with `b` arranged once for many `a` of about so many rows."""
+    if packed := _packed(b, rows):
+        return packed
+    parts = math.gcd(b.shape[1], torch.get_num_threads()) if _is_large_fp32(rows, b) else 1
+    if parts == 1:
+        return lambda a: a @ b
+    columns = b.unflatten(1, (parts, -1)).transpose(0, 1).contiguous()  # MKL shares out so few rows badly on AMD
+    return lambda a: torch.bmm(a.expand(parts, -1, -1), columns).transpose(0, 1).flatten(1)
+
+
+def repeated_products(bs: Tensor, rows: int) -> Product:
+    """Likewise for a stack [D, K, N], from [rows, D, K] to [rows, D, N]."""
+    if packed := [times for b in bs if (times := _packed(b, rows))]:
+        return lambda a: torch.stack([times(own) for times, own in zip(packed, a.unbind(1), strict=True)], 1)
+    return lambda a: torch.bmm(a.transpose(0, 1), bs).transpose(0, 1)
 
 
 def product_in_chunks(a: Tensor, b: Tensor, rows: int, scratch: Tensor) -> Iterable[Tensor]:
     """a @ b, so many rows at a time. They may lie in `scratch`, which has the shape of the whole."""
-    if b.itemsize == 2 or _prefers_onednn(rows, b):  # oneDNN allocates its result, so keep that within the cache
+    if is_emulated(b.dtype, b.device) or _prefers_onednn(rows, b):  # these allocate, so keep that within the cache
         return map(repeated_product(b, rows), a.split(rows))
     return torch.mm(a, b, out=scratch).split(rows)
 

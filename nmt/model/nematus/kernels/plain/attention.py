@@ -38,38 +38,40 @@ class Attention:
         self.mask = torch.where(self.padded.real, 0.0, -1e30).to(self.wide)[:, None]
         self.hidden, self.d_keys = torch.empty_like(self.keys), torch.zeros_like(self.keys)
         self.d_weight = torch.zeros_like(self.weight)
-        self.alignments: list[Tensor] = []  # [B, 1, S], not rounded
+        self.steps: list[tuple[Tensor, Tensor]] = []  # each one's `terms`, and its alignment [B, 1, S] unrounded
 
-    def _half_tanh(self, queries: Tensor) -> Tensor:
+    def _terms(self, queries: Tensor) -> Tensor:
+        """What `_half_tanh` adds to the keys, [B, 1, C]."""
+        queries = queries.to(self.wide).unsqueeze(1)
+        return (queries * -2).exp_() if self.factored else queries * 2
+
+    def _half_tanh(self, terms: Tensor) -> Tensor:
         """tanh(k + q) / 2 = exp(2k) / (exp(2k) + exp(-2q)) - 1/2, which needs no exponential for each pair."""
-        keys, hidden = self.keys, self.hidden
-        if not self.factored:
-            return torch.add(keys, queries.unsqueeze(1), alpha=2, out=hidden).sigmoid_().add_(self.offset)
-        exponents = queries.to(self.wide).unsqueeze(1) * -2
-        return torch.addcdiv(self.offset, keys, torch.add(keys, exponents.exp_(), out=hidden), out=hidden)
+        sums = torch.add(self.keys, terms, out=self.hidden)
+        return torch.addcdiv(self.offset, self.keys, sums, out=sums) if self.factored else sums.sigmoid_().sub_(0.5)
 
     def step(self, extent: Extent, step: AttentionStep, new_state: Tensor) -> None:
         """Attend, and run the second cell."""
         _, projected, state, saved, alignment = step
         from_state, queries = projected.split_with_sizes(self.widths, 1)
-        weights = torch.bmm(self.weight, self._half_tanh(queries).mT).add_(self.mask).softmax(2)
-        self.alignments.append(weights)
+        terms = self._terms(queries)
+        weights = torch.baddbmm(self.mask, self.weight, self._half_tanh(terms).mT).softmax(2)
+        self.steps.append((terms, weights))
         alignment[:, None, : self.padded.longest] = weights
         apply_gates(torch.bmm(weights, self.values).squeeze(1).to(state.dtype), from_state, state, new_state, saved)
 
     def step_backward(self, extent: Extent, step: AttentionStep, gradients: StepGradients) -> None:
-        _, projected, state, saved, _ = step
         carry, d_output, d_alignment, d_input, d_scores, d_projected = gradients
         d_state, d_queries = d_projected.split_with_sizes(self.widths, 1)
-        gru_step_backward(carry.add_(d_output), saved, state, d_input, d_state)
-        real = slice(None), None, slice(self.padded.longest)
-        d_weights = torch.bmm(d_input.to(self.wide).unsqueeze(1), self.values.mT).add_(d_alignment[real])
-        d_scores[real] = d_score = torch._softmax_backward_data(d_weights, self.alignments.pop(), 2, self.wide)
-        half_tanh = self._half_tanh(projected[:, self.widths[0] :])
-        self.d_weight += torch.bmm(d_score, half_tanh)
+        gru_step_backward(carry.add_(d_output), step.saved, step.state, d_input, d_state)
+        real, (terms, weights) = (slice(None), None, slice(self.padded.longest)), self.steps.pop()
+        d_weights = torch.baddbmm(d_alignment[real], d_input.to(self.wide).unsqueeze(1), self.values.mT)
+        d_scores[real] = d_score = torch._softmax_backward_data(d_weights, weights, 2, self.wide)
+        half_tanh = self._half_tanh(terms)
+        self.d_weight.baddbmm_(d_score, half_tanh)
         # The slope is 1 - tanh². For the queries the 1 drops out, because the score gradients sum to 0.
         squares, d_score = half_tanh.mul_(half_tanh), -2 * d_score
-        d_queries.unsqueeze(1).copy_(torch.bmm(d_score, squares).mul_(self.weight))
+        torch.mul(torch.bmm(d_score, squares), self.weight, out=d_queries.unsqueeze(1))
         self.d_keys.addcmul_(squares, d_score.mT)
 
     def key_gradients(

@@ -4,14 +4,11 @@
 first, so that a step's rows lie together.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from nmt.engine.kernels.layout import accumulator
-from nmt.engine.kernels.plain import host
-from nmt.engine.kernels.plain.matmul import repeated_product
+from nmt.engine.kernels.plain.matmul import repeated_products
 from nmt.model.nematus.kernels.layout import EncoderTape, Sentences
 from nmt.model.nematus.kernels.plain.gru import apply_gates, gru_step_backward
 from nmt.model.nematus.kernels.plain.ragged import beyond_the_last
@@ -43,17 +40,10 @@ class _Steps:
         by_token.view(-1, width).index_copy_(0, self.slots, by_step.view(-1, width))
 
 
-def _by_direction(weights: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
-    if not host.can_see(weights):  # on a GPU, launches cost more than products
-        return lambda x: torch.bmm(x.transpose(0, 1), weights).transpose(0, 1)
-    ahead, behind = (repeated_product(weight, rows) for weight in weights)
-    return lambda x: torch.stack([ahead(x[:, 0]), behind(x[:, 1])], 1)
-
-
 def encode(tape: EncoderTape, from_input: Tensor, annotations: Tensor) -> None:
     """From the input projections [N, 2 3H], write the annotations [N, C]."""
     weight, saved, old, sentences, _, dim = tape
-    order, times = _Steps(sentences), _by_direction(weight.mT, len(sentences.lengths))
+    order, times = _Steps(sentences), repeated_products(weight.mT, len(sentences.lengths))
     states, last = old.new_empty(sum(order.rows), 2 * dim), old.new_zeros(len(sentences.lengths), 2, dim)
     for x, gates, state, new in zip(*map(order.split, (order.take(from_input), saved, old, states)), strict=True):
         state.copy_(last[: len(state)])
@@ -64,7 +54,7 @@ def encode(tape: EncoderTape, from_input: Tensor, annotations: Tensor) -> None:
 def encode_backward(tape: EncoderTape, d_annotations: Tensor, d_input: Tensor, d_state: Tensor) -> None:
     """Write the gradients [N, 2 3H] of the input projections and of the recurrent product."""
     weight, saved, old, sentences, _, dim = tape
-    order, times = _Steps(sentences), _by_direction(weight, len(sentences.lengths))
+    order, times = _Steps(sentences), repeated_products(weight, len(sentences.lengths))
     d_inputs = d_input.new_empty(sum(order.rows), 6 * dim)
     carries = order.split(order.take(d_annotations).to(accumulator(weight.dtype)))
     by_step = list(zip(carries, *map(order.split, (saved, old, d_inputs, d_state)), strict=True))
