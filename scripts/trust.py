@@ -38,6 +38,12 @@ def scalars(folder, tag):
     return [event.value for event in EventAccumulator(str(folder)).Reload().Scalars(tag)]
 
 
+def bleu_row(record):
+    row = {"precision": record.precision, "seed": record.config["seed"]}
+    row |= {"validation BLEU": record.valid_bleu, "test BLEU": record.bleu}
+    return row | {"training s": None if record.disturbed else record.training_s}
+
+
 class Figures:
     """Each public method gives one table's rows."""
 
@@ -61,6 +67,13 @@ class Figures:
             low, high = record.sentences_per_s_ci95
             row = {"sentences/s": record.sentences_per_s, "±": (high - low) / 2}
             yield row | {"compare's exit code": verdict and verdict.returncode}
+
+    def bleu(self):
+        """The Transformer on Multi30k, with three seeds of each precision."""
+        root = [f"data.root={self.args.multi30k}"] if self.args.multi30k else []
+        settings = "+experiment=multi30k-transformer", "precision=fp16,bf16,fp32", "seed=1,2,3"
+        for folder in self._sweep("bleu", *settings, *root):
+            yield bleu_row(Record.load(folder))
 
     def outside(self):
         """The reported rate against a clock outside the program, and its drift over the longer run."""
@@ -106,7 +119,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("figures", nargs="+", choices=figures)
     parser.add_argument("--corpus", type=Path, required=True)
-    parser.add_argument("--family", choices=OUTSIDE, default="nematus", help="for outside")
+    parser.add_argument("--family", choices=OUTSIDE, default="nematus", help="for outside, and the files' names")
+    parser.add_argument("--multi30k", help="for bleu: a folder holding it, instead of the download")
     parser.add_argument("--out", type=Path, default=Path("runs") / time.strftime("trust-%Y%m%d-%H%M%S"))
     args = parser.parse_args()
     for name in args.figures:

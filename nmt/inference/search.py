@@ -13,7 +13,7 @@ from nmt.data.batches import Words
 from nmt.data.corpus import EOS
 from nmt.engine.kernels.layout import Outcomes, accumulator
 from nmt.inference import beam
-from nmt.measure.memory import spare_bytes
+from nmt.measure.memory import borrowing, spare_bytes
 from nmt.model.interface import Model, beyond
 
 Ids = list[int]  # a sentence, ending with EOS
@@ -74,7 +74,7 @@ def evaluating(model: Model) -> Iterator[None]:
     was_training = model.training
     model.eval()
     try:
-        with torch.inference_mode(), torch.cuda.device_of(next(model.parameters())):
+        with torch.inference_mode(), torch.cuda.device_of(next(model.parameters())), borrowing(model.device):
             yield
     finally:
         model.train(was_training)

@@ -4,6 +4,8 @@ import math
 import re
 import resource
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -19,6 +21,7 @@ _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "CUBLAS_STATUS_ALLOC_FAILED")
 
 _limits: dict[torch.device, float] = {}  # in bytes; asking torch needs a context, which a full card may refuse
+_loans: dict[torch.device, tuple[int, int]] = {}  # the peak before the last one, and all the bytes borrowed
 
 
 def limit_memory(device: torch.device, gb: float) -> None:
@@ -39,6 +42,19 @@ def spare_bytes(gpu: torch.device) -> int:
     return int(most) - torch.cuda.memory_allocated(gpu)
 
 
+@contextmanager
+def borrowing(device: torch.device) -> Iterator[None]:
+    """For work that takes spare GPU memory to be quicker. The peak is what a run needs, so it leaves that out."""
+    if device.type != "cuda":
+        yield
+        return
+    needed, held = peak_memory_bytes(device), held_bytes(device)
+    try:
+        yield
+    finally:
+        _loans[device] = needed, _loans.get(device, (0, 0))[1] + max(held_bytes(device) - held, 0)
+
+
 def held_by_others(device: torch.device) -> int | None:
     """The most that other processes can hold of a GPU, if it is more than a desktop's display would."""
     if not (used := Card(device).used_bytes()):
@@ -49,9 +65,10 @@ def held_by_others(device: torch.device) -> int | None:
 
 
 def peak_memory_bytes(device: torch.device) -> int:
-    """Reserved by torch on a GPU; resident on a CPU."""
+    """Reserved by torch on a GPU, but for what was only borrowed; resident on a CPU."""
     if device.type == "cuda":
-        return torch.cuda.max_memory_reserved(device)
+        needed, borrowed = _loans.get(device, (0, 0))
+        return max(needed, torch.cuda.max_memory_reserved(device) - borrowed)
     if sys.platform == "linux":  # getrusage would count the parent's peak too
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

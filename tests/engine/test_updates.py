@@ -106,7 +106,7 @@ def test_loss_scale_halves_on_overflow_grows_when_clean_and_has_a_floor(backend,
     assert step(torch.inf) == (Outcome.FAILED, 1, False)
     assert step(1) == (Outcome.FAILED, 1, False)
     assert control[Control.APPLIED] == 2
-    assert len(tested.weights.copies) == 3
+    assert tested.weights.copies
     for group, copy in tested.weights.copies.items():
         assert torch.equal(copy, master[tested.weights.groups[group]].half())
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from nmt.measure import statistics
+from nmt.measure import memory, statistics
 from nmt.measure.memory import out_of_memory
 from nmt.measure.record import Record
 from nmt.measure.throughput import MOST_WINDOWS, Throughput, Work
@@ -95,3 +95,16 @@ def test_a_slowed_part_shows_against_the_fastest(slowed_pools, shortfall):
     for number in range(400):
         throughput.add(work(0.1 if number < 400 - 20 * slowed_pools else 0.2, 40), ends_pool=number % 20 == 19)
     assert throughput.shortfall() == pytest.approx(shortfall)
+
+
+def test_memory_that_a_search_borrows_is_not_in_the_peak(monkeypatch):
+    gpu, reserved = torch.device("cuda", 0), [100]
+    monkeypatch.setattr(memory, "_loans", {})
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: reserved[-1])
+    monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda device: max(reserved))
+    for during in (400, 450):
+        with memory.borrowing(gpu):
+            reserved.append(during)
+        assert memory.peak_memory_bytes(gpu) == 100
+    reserved.append(470)
+    assert memory.peak_memory_bytes(gpu) == 120

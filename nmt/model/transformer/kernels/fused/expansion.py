@@ -7,12 +7,11 @@ from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from nmt.engine.kernels.fused import card, matmul
-from nmt.engine.kernels.fused.common import await_previous_kernel, load, prefetch, widen
+from nmt.engine.kernels.fused.common import await_previous_kernel, load, widen
 from nmt.model.transformer.kernels.fused import tiles
 from nmt.model.transformer.kernels.fused.sums import add_column_sums
 from nmt.model.transformer.kernels.layout import Expansion, Sums
 
-PREFETCH = False
 ROOT_HALF, NORMAL_PEAK = tl.constexpr(0.7071067811865476), tl.constexpr(0.3989422804014327)
 
 
@@ -58,16 +57,13 @@ def activation_backward_kernel(
 
 @triton.jit
 def expand_backward_kernel(
-    D_OUTPUT, WEIGHT, KEPT, D_HIDDEN, D_BIAS, sums_stride, AHEAD,
+    D_OUTPUT, WEIGHT, KEPT, D_HIDDEN, D_BIAS, sums_stride,
     DEPTH: tl.constexpr, WIDTH: tl.constexpr, ACTIVATION: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
     """The same, with the product. The matrices are descriptors, which read zeros beyond the last token."""
     block, column = tl.program_id(0) // (WIDTH // BN), tl.program_id(0) % (WIDTH // BN) * BN
     row, n = block * BM, column + tl.arange(0, BN)
-    if AHEAD is not None:
-        i = tl.arange(0, BM * BN // 32) * 32
-        prefetch(AHEAD + tl.minimum(row + i // BN, KEPT.shape[0] - 1).to(tl.int64) * WIDTH + column + i % BN)
     await_previous_kernel(EARLY)
     d = tl.zeros((BN, BM), tl.float32)  # transposed, so that its sum over the tokens stays within a warp
     for step in range(DEPTH // BK):
@@ -97,9 +93,8 @@ def expand_backward(d_output: Tensor, weight: Tensor, expansion: Expansion, d_bi
         right = TensorDescriptor.from_tensor(weight, [tile.depth, tile.columns])
         wide = (TensorDescriptor.from_tensor(matrix, [tile.rows, tile.columns]) for matrix in (kept, d_hidden))
         expand_backward_kernel[grid](
-            left, right, *wide, d_bias, d_bias.stride(0), kept if PREFETCH else None, depth, width, activation,
-            BK=tile.depth, **tile.options(),
-        )  # fmt: skip
+            left, right, *wide, d_bias, d_bias.stride(0), depth, width, activation, BK=tile.depth, **tile.options()
+        )
     else:
         activation_backward_kernel[grid](
             d_output @ weight, kept, d_hidden, d_bias, tokens, d_bias.stride(0), width, activation, **tile.options()
