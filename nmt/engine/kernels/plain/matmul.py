@@ -24,9 +24,18 @@ def _is_large_fp32(rows: int, b: Tensor) -> bool:
     return is_large and b.dtype == torch.float32 and b.is_cpu and torch.backends.mkldnn.is_available()
 
 
-def _prefers_onednn(rows: int, b: Tensor) -> bool:
+def _mkl_is_slow() -> bool:
     """torch sends fp32 products to MKL, which leaves AVX-512 unused on AMD."""
-    return _is_large_fp32(rows, b) and _is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return _is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _prefers_onednn(rows: int, b: Tensor) -> bool:
+    return _is_large_fp32(rows, b) and _mkl_is_slow()
+
+
+def minds_new_sizes(dtype: torch.dtype) -> bool:
+    """Whether a CPU's products in this type may go to oneDNN, which compiles each new size."""
+    return dtype.itemsize == 2 or _mkl_is_slow()
 
 
 def _onednn(a: Tensor, b: Tensor) -> Tensor:

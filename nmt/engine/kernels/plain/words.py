@@ -8,7 +8,7 @@ from nmt.engine.kernels.plain import host
 
 
 def embed(ids: Tensor, table: Tensor, out: Tensor, scale: float) -> None:
-    out[:] = table[ids].where(ids[:, None] >= 0, 0) * scale
+    torch.mul(table.index_select(0, ids.clamp(min=0)).masked_fill_(ids[:, None] < 0, 0), scale, out=out)
 
 
 def embed_backward_(ids: Tensor, d_out: Tensor, d_table: Tensor, touched: Tensor | None, scale: float) -> None:

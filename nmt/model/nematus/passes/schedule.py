@@ -34,7 +34,7 @@ class NematusPasses:
         self.output = OutputPasses(self.space, self.decoder)
 
     def pack(self, batch: Batch) -> Packed:
-        return Packed(batch.shape, self.space.pack(batch))
+        return Packed(self.space.shape(batch), self.space.pack(batch))
 
     def rehearsals(self) -> list[Batch]:
         return [filler(shape) for shape in self.space.setup.shapes]

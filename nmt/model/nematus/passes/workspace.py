@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from nmt.data.batches import Batch
+from nmt.data.batches import Batch, Shape
+from nmt.engine.kernels.plain.matmul import minds_new_sizes
 from nmt.engine.passes import Setup
 from nmt.engine.workspace import NO_WORD, Inbox, Workspace, round_up
 from nmt.model.nematus.kernels import load_kernels
@@ -43,6 +44,14 @@ class NematusWorkspace(Workspace):
         self.inbox = Inbox(PackedBatch, sizes, setup)
         self.batch = self.inbox.on_device
         self.longest: int | None = None  # of `Sentences`, for the pass under way
+
+    def shape(self, batch: Batch) -> Shape:
+        """Token counts are rounded up only for the sake of graphs and compiled products."""
+        is_eager = self.device.type == "cpu" and self.setup.kernels == "plain" and not self.setup.is_replayed
+        if not is_eager or minds_new_sizes(self.dtype):
+            return batch.shape
+        source, target = (max(len(side.ids), 1) for side in (batch.source, batch.target))
+        return batch.shape._replace(source_tokens=source, target_tokens=target)
 
     def pack(self, batch: Batch) -> Tensor:
         """The batch as the device will hold it. Rows beyond its sentences are empty."""
