@@ -212,11 +212,21 @@ def test_gradients_of_the_large_model_in_other_precisions(precision, rows):
     check_gradients(FUSED, precision, full(rows, 50, 9), (500, 20_000), NematusConfig(dim=1024, dim_word=64), CUDA)
 
 
+@pytest.fixture(params=["MKL", "oneDNN"])
+def either_library(request, monkeypatch):
+    use_onednn = request.param == "oneDNN" and torch.backends.mkldnn.is_available()
+    monkeypatch.setattr(products, "_mkl_is_slow", lambda: use_onednn)
+
+
+def test_gradients_where_the_products_are_large(monkeypatch, either_library):
+    """Several chunks of the loss, and step weights that are rearranged."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    config, optim = NematusConfig(dim=300, dim_word=70), OptimConfig(label_smoothing=0.1)
+    check_gradients(EXPLICIT, "fp32", full(24, 5, 8), (23, 4001), config, sentences=22, optim=optim)
+
+
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
-def test_large_cpu_products_on_every_route(monkeypatch, capability, transposed):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
-    monkeypatch.setattr(products, "_is_amd", lambda: True)
+def test_large_cpu_products_on_every_route(either_library, transposed):
     a, b, bias = torch.randn(700, 130, generator=torch.manual_seed(0)), torch.randn(130, 9000), torch.randn(8000)
     a, b = (b.T[:8000], a.T) if transposed else (a, b[:, :8000])  # strided, as the passes' views are
     for add in (None, bias[: b.shape[1]]):
@@ -229,11 +239,8 @@ def test_large_cpu_products_on_every_route(monkeypatch, capability, transposed):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize(("is_amd", "capability"), [(True, "AVX2"), (True, "AVX512"), (False, "AVX512")])
-def test_repeated_cpu_products_on_every_route(monkeypatch, is_amd, capability, transposed):
+def test_repeated_cpu_products_on_every_route(monkeypatch, either_library, transposed):
     """The encoder's later steps have fewer rows than the weights were arranged for."""
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
-    monkeypatch.setattr(products, "_is_amd", lambda: is_amd)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 6)
     a, bs = torch.randn(5, 2, 333, generator=torch.manual_seed(0)), torch.randn(2, 333, 999)
     bs = bs.mT.contiguous().mT if transposed else bs

@@ -11,22 +11,19 @@ from nmt.measure.device import is_emulated, onednn_linear
 from nmt.measure.machine import processor_name
 
 Product = Callable[[Tensor], Tensor]
-LEAST_TO_PACK = 2**18  # a smaller matrix does not repay a library's own layout
+LARGE_MATRIX = 2**18  # a smaller one does not repay being rearranged
+NARROWEST_BLOCK = 32  # columns
 
 
 @cache
-def _is_amd() -> bool:
-    return "AMD" in processor_name()
+def _mkl_is_slow() -> bool:
+    """torch sends fp32 products to MKL, which leaves AVX-512 unused on AMD."""
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and "AMD" in processor_name() and torch.backends.mkldnn.is_available()
 
 
 def _is_large_fp32(rows: int, b: Tensor) -> bool:
-    is_large = rows > 1 and b.numel() >= LEAST_TO_PACK
-    return is_large and b.dtype == torch.float32 and b.is_cpu and torch.backends.mkldnn.is_available()
-
-
-def _mkl_is_slow() -> bool:
-    """torch sends fp32 products to MKL, which leaves AVX-512 unused on AMD."""
-    return _is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return b.dtype == torch.float32 and b.is_cpu and rows > 1 and b.numel() >= LARGE_MATRIX
 
 
 def _prefers_onednn(rows: int, b: Tensor) -> bool:
@@ -52,31 +49,25 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _packed(b: Tensor, rows: int) -> Product | None:
-    """a @ b, with `b` in a library's own layout, if that is worth having on this processor."""
+    """a @ b, with `b` in oneDNN's own layout, if that is worth having on this processor."""
     if is_emulated(b.dtype, b.device):
         times = repeated_product(b.float(), rows)
         return lambda a: times(a.float()).to(a.dtype)
     if _prefers_onednn(rows, b) or (b.is_cpu and b.itemsize == 2):
-        return partial(onednn_linear, weight=torch.ops.mkldnn._reorder_linear_weight(_transposed(b), rows))
-    if _is_large_fp32(rows, b) and torch.backends.mkl.is_available() and not _is_amd():
-        plain = _transposed(b)  # used when `a` has another number of rows
-        packed = torch.ops.mkl._mkl_reorder_linear_weight(plain, rows)
-        return lambda a: torch.ops.mkl._mkl_linear.default(a, packed, plain, None, rows)
+        weight = b.T[None].contiguous()[0]  # with two axes, torch would transpose on one thread
+        return partial(onednn_linear, weight=torch.ops.mkldnn._reorder_linear_weight(weight, rows))
     return None
-
-
-def _transposed(b: Tensor) -> Tensor:
-    return b.T[None].contiguous()[0]  # with two axes, torch would transpose on one thread
 
 
 def repeated_product(b: Tensor, rows: int) -> Product:
     """a @ b, with `b` arranged once for many `a` of about so many rows."""
     if packed := _packed(b, rows):
         return packed
-    parts = math.gcd(b.shape[1], torch.get_num_threads()) if _is_large_fp32(rows, b) else 1
-    if parts == 1:
+    parts = math.gcd(b.shape[1], torch.get_num_threads())
+    has_blocks = _is_large_fp32(rows, b) and 1 < parts <= b.shape[1] // NARROWEST_BLOCK
+    if not (has_blocks and torch.backends.mkl.is_available()):  # only MKL runs a stack's products side by side
         return lambda a: a @ b
-    columns = b.unflatten(1, (parts, -1)).transpose(0, 1).contiguous()  # MKL shares out so few rows badly on AMD
+    columns = b.unflatten(1, (parts, -1)).transpose(0, 1).contiguous()  # a block for each thread to keep in its cache
     return lambda a: torch.bmm(a.expand(parts, -1, -1), columns).transpose(0, 1).flatten(1)
 
 

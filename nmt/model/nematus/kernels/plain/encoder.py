@@ -45,9 +45,12 @@ def encode(tape: EncoderTape, from_input: Tensor, annotations: Tensor) -> None:
     weight, saved, old, sentences, _, dim = tape
     order, times = _Steps(sentences), repeated_products(weight.mT, len(sentences.lengths))
     states, last = old.new_empty(sum(order.rows), 2 * dim), old.new_zeros(len(sentences.lengths), 2, dim)
-    for x, gates, state, new in zip(*map(order.split, (order.take(from_input), saved, old, states)), strict=True):
-        state.copy_(last[: len(state)])
+    olds = []
+    for x, gates, new in zip(*map(order.split, (order.take(from_input), saved, states)), strict=True):
+        olds.append(state := last[: len(new)])
         apply_gates(x, times(state), state, last := new, gates)
+    if olds:
+        torch.cat(olds, out=old[: len(states)].unflatten(1, (2, -1)))
     order.put(annotations, states)
 
 
