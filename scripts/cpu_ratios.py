@@ -4,6 +4,9 @@ python scripts/cpu_ratios.py --precisions fp32,bf16
 
 Leave out a half precision that the processor lacks: the yardstick would fall into torch's slow emulation.
 `--emulation` sets ours beside fp32 instead. The runs' folders and the JSON file are kept under --out.
+
+Our runs are the default short benchmark. `--updates` is quicker, but its shorter warm-up may leave oneDNN
+compiling inside the clock, which understates half precision.
 """
 
 import argparse
@@ -44,8 +47,9 @@ class Comparison:
             self.settings = [f"model.dim_word={dim_word}", f"model.dim={dim}", f"batch_size={batch}"]
             self.theirs, self.options = f"{dim_word}/{dim}/{batch}", ["--vocab-size", words]
         self.corpus = export_corpus(self.folder / "corpus", data, pairs)
-        updates = 2 * max(round(args.updates * UPDATES_SHARE[self.family] / 2), 1)  # short and long ones go in couples
-        self.settings += [*data_settings(self.corpus), f"data.vocab_size={data.vocab_size}", f"max_steps={updates}"]
+        self.settings += [*data_settings(self.corpus), f"data.vocab_size={data.vocab_size}"]
+        if args.updates:  # short and long batches go in couples
+            self.settings.append(f"max_steps={2 * max(round(args.updates * UPDATES_SHARE[self.family] / 2), 1)}")
         self.records, self.baselines = [], []
 
     def take_turn(self, turn):
@@ -103,7 +107,7 @@ def main():
     parser.add_argument("--workloads", type=listed, default=WORKLOADS, help=names)
     parser.add_argument("--precisions", type=listed, default="fp32")
     parser.add_argument("--turns", type=int, default=2)
-    parser.add_argument("--updates", type=int, default=60, help="of each of our runs; the Transformer's take 30%%")
+    parser.add_argument("--updates", type=int, help="of each of our runs; the Transformer's take 30%% of these")
     parser.add_argument("--emulation", dest="figure", action="store_const", const=emulation, default=ratios)
     parser.add_argument("--out", type=Path, default=Path("runs") / time.strftime("cpu-%Y%m%d-%H%M%S"))
     args = parser.parse_args()
