@@ -14,7 +14,7 @@ def likeliest_words(logits: Tensor, so_far: Tensor, barred: Tensor, count: int) 
     """`so_far` [B, K] is the hypotheses' scores, and `barred` [V] the words that continue none."""
     log_probabilities = logits.log_softmax(-1, dtype=accumulator(logits.dtype)).unflatten(0, so_far.shape)
     endings = log_probabilities[..., EOS] + so_far
-    scores, words = log_probabilities.masked_fill_(barred, -torch.inf).topk(count)
+    scores, words = log_probabilities.index_fill_(-1, barred.nonzero()[:, 0], -torch.inf).topk(count)
     return Choices((scores + so_far[..., None]).flatten(1), words.flatten(1), endings)
 
 

@@ -26,10 +26,11 @@ log = logging.getLogger(__name__)
 
 def announce_saving(config: TrainConfig) -> None:
     least = config.checkpoint.min_seconds
+    remedy = "checkpoint.min_seconds=0" if config.saves_checkpoints else "checkpoint.save=true"
     if not config.keeps_model_after(config.max_seconds or math.inf):
-        log.warning("This run will keep no model. checkpoint.save=true keeps one.")
+        log.warning(f"This run will keep no model. {remedy} keeps one.")
     elif least and config.max_seconds is None:
-        log.warning(f"This run will keep no model unless it trains for {least:g} s. checkpoint.save=true keeps one.")
+        log.warning(f"This run will keep no model unless it trains for {least:g} s. {remedy} keeps one.")
 
 
 def require_same_corpus(corpus: Corpus, team: Team) -> None:

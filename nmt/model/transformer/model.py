@@ -87,7 +87,7 @@ class Decoding(NamedTuple):
     """The state of a search. Hypotheses share most of their words, so each word's keys and values are kept once."""
 
     memories: list[Memory]
-    cache: Tensor  # [room, L, 2D]
+    cache: Tensor  # [L, room, 2D]
     used: int
     places: Tensor  # [BK, T]: each hypothesis's words in the cache
 
@@ -101,10 +101,11 @@ class Decoding(NamedTuple):
     def extended(self) -> "Decoding":
         """With a place for each hypothesis's next word. A full cache drops the words that none goes on from."""
         (memories, cache, used, places), rows = self, len(self.places)
-        if used + rows > len(cache):
+        if used + rows > cache.shape[1]:
             kept, places = places.unique(return_inverse=True)
-            cache, used = cache.new_empty(len(kept) + SPARE_STEPS * rows, *cache.shape[1:]), len(kept)
-            torch.index_select(self.cache, 0, kept, out=cache[:used])
+            cache, used = cache.new_empty(len(cache), len(kept) + SPARE_STEPS * rows, cache.shape[2]), len(kept)
+            for old, new in zip(self.cache, cache, strict=True):
+                torch.index_select(old, 0, kept, out=new[:used])
         fresh = torch.arange(used, used + rows, device=cache.device)
         return Decoding(memories, cache, used + rows, torch.cat([places, fresh[:, None]], 1))
 
@@ -160,7 +161,7 @@ class Transformer(Model):
 
     def start(self, source: Tensor, source_length: Tensor) -> Decoding:
         memories = self.encode(source, source_length)
-        cache = memories[0].keys_and_values.new_empty(len(source), len(memories), 2 * self.config.dim)
+        cache = memories[0].keys_and_values.new_empty(len(memories), len(source), 2 * self.config.dim)
         return Decoding(memories, cache, 0, source.new_empty(len(source), 0))
 
     def step(self, words: Tensor | None, decoding: Decoding) -> tuple[Tensor, Decoding]:
@@ -169,7 +170,7 @@ class Transformer(Model):
         else:
             x = self.decoder.embedding(words[:, None], decoding.places.shape[1])
         memories, cache, used, places = decoding = decoding.extended()
-        pasts = [Past(own, places, self.fused_search) for own in cache[:used].unbind(1)]
+        pasts = [Past(own, places, self.fused_search) for own in cache[:, :used]]
         return self.decoder(x, memories, pasts)[:, 0], decoding
 
     def search_values(self, source_length: int, output_length: int, beam_size: int) -> int:
