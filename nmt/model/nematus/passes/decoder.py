@@ -68,6 +68,12 @@ class DecoderPasses:
             self.ops.step_linear(middle, to_second, bias, projected)
             self.attention.step(extent, self._step(now), memory.states[later])
 
+    def prepare_backward(self, rows: int, steps: int) -> None:
+        first = self.first_saved, self.memory.states, self.d_first_input, self.d_first_state
+        second = self.second_saved, self.middle, self.d_second_input, self.d_projected[:, : 3 * self.space.units]
+        for cell in (first, second):
+            self.ops.prepare_gru_backward(*(buffer[: rows * steps] for buffer in cell))
+
     def decode_backward(self, rows: int, steps: int, part: range) -> None:
         """Expects the readout's `d_output` and `d_alignment`."""
         extent = self.extent(rows, steps, part)

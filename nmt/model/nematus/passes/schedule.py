@@ -113,6 +113,7 @@ class NematusPasses:
             decoder.value_gradients(rows, steps)
 
         self.output.readout_backward(rows, steps)
+        decoder.prepare_backward(rows, steps)
         self._in_parts(decoder.decode_backward, rows, steps)
         start, keys = partial(self.memory.initial_state_backward, rows), partial(decoder.key_gradients, rows, steps)
         self.queue.together(start, sums_over_steps, keys)

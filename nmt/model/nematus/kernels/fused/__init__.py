@@ -2,7 +2,7 @@
 
 from nmt.model.nematus.kernels.fused.attention import Attention
 from nmt.model.nematus.kernels.fused.encoder import encode, encode_backward
-from nmt.model.nematus.kernels.fused.gru import gru_step, gru_step_backward, step_linear
+from nmt.model.nematus.kernels.fused.gru import gru_step, gru_step_backward, prepare_gru_backward, step_linear
 from nmt.model.nematus.kernels.fused.product import StepWeight, add_product_
 from nmt.model.nematus.kernels.fused.ragged import clear_tail_, dot_tokens, gather, scatter
 from nmt.model.nematus.kernels.fused.tiles import batch_parts
@@ -19,6 +19,7 @@ __all__ = [
     "gather",
     "gru_step",
     "gru_step_backward",
+    "prepare_gru_backward",
     "scatter",
     "step_linear",
 ]

@@ -87,6 +87,10 @@ def gru_step(state: Tensor, weight: StepWeight, from_input: Tensor, new_state: T
     launch_step(state, weight, from_input, new_state, saved)
 
 
+def prepare_gru_backward(saved: Tensor, old: Tensor, d_input: Tensor, d_state: Tensor) -> None:
+    pass
+
+
 def gru_step_backward(carry: Tensor, saved: Tensor, old: Tensor, d_input: Tensor, d_state: Tensor) -> None:
     launch_step_backward(carry, saved, old, d_input, d_state)
 

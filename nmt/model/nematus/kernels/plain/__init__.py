@@ -2,7 +2,14 @@
 
 from nmt.model.nematus.kernels.plain.attention import Attention, batch_parts
 from nmt.model.nematus.kernels.plain.encoder import encode, encode_backward
-from nmt.model.nematus.kernels.plain.gru import StepWeight, add_product_, gru_step, gru_step_backward, step_linear
+from nmt.model.nematus.kernels.plain.gru import (
+    StepWeight,
+    add_product_,
+    gru_step,
+    gru_step_backward,
+    prepare_gru_backward,
+    step_linear,
+)
 from nmt.model.nematus.kernels.plain.ragged import clear_tail_, dot_tokens, gather, scatter
 
 __all__ = [
@@ -17,6 +24,7 @@ __all__ = [
     "gather",
     "gru_step",
     "gru_step_backward",
+    "prepare_gru_backward",
     "scatter",
     "step_linear",
 ]

@@ -10,7 +10,7 @@ from torch import Tensor
 from nmt.engine.kernels.layout import accumulator
 from nmt.engine.kernels.plain.matmul import repeated_products
 from nmt.model.nematus.kernels.layout import EncoderTape, Sentences
-from nmt.model.nematus.kernels.plain.gru import apply_gates, gru_step_backward
+from nmt.model.nematus.kernels.plain.gru import apply_gates, gru_step_backward, prepare_gru_backward
 from nmt.model.nematus.kernels.plain.ragged import beyond_the_last
 
 
@@ -27,9 +27,12 @@ class _Steps:
             self.rows, tokens = live.sum(1).tolist(), tokens[live]
         self.slots = (2 * tokens + torch.arange(2, device=order.device)).flatten()
 
+    def whole(self, by_step: Tensor) -> Tensor:
+        """[N, 2 W] as [all steps' rows, 2, W]."""
+        return by_step[: sum(self.rows)].unflatten(1, (2, -1))
+
     def split(self, by_step: Tensor) -> tuple[Tensor, ...]:
-        """[N, 2 W] as [rows, 2, W] for each step."""
-        return by_step[: sum(self.rows)].unflatten(1, (2, -1)).split_with_sizes(self.rows)
+        return self.whole(by_step).split_with_sizes(self.rows)
 
     def take(self, by_token: Tensor) -> Tensor:
         width = by_token.shape[1]
@@ -59,6 +62,7 @@ def encode_backward(tape: EncoderTape, d_annotations: Tensor, d_input: Tensor, d
     weight, saved, old, sentences, _, dim = tape
     order, times = _Steps(sentences), repeated_products(weight, len(sentences.lengths))
     d_inputs = d_input.new_empty(sum(order.rows), 6 * dim)
+    prepare_gru_backward(*map(order.whole, (saved, old, d_inputs, d_state)))
     carries = order.split(order.take(d_annotations).to(accumulator(weight.dtype)))
     by_step = list(zip(carries, *map(order.split, (saved, old, d_inputs, d_state)), strict=True))
     for step, (carry, *others) in reversed(list(enumerate(by_step))):

@@ -40,20 +40,32 @@ def gru_step(
     apply_gates(from_input, weight.times(state), state, new_state, saved)
 
 
+def prepare_gru_backward(saved: Tensor, old: Tensor, d_input: Tensor, d_state: Tensor) -> None:
+    """For all steps' rows at once, write what `gru_step_backward` would give if `carry` were 1.
+
+    A step's operations are too small to be shared among threads, and these are not. The Triton twin needs none of it.
+    """
+    reset, update, candidate, state_term = saved.chunk(SAVED_PARTS, -1)
+    (d_reset, d_update, d_candidate), (*_, d_term) = d_input.chunk(3, -1), d_state.chunk(3, -1)
+    _tanh_backward(torch.sub(1, update, out=d_candidate), candidate, grad_input=d_candidate)
+    _sigmoid_backward(torch.sub(old, candidate, out=d_update), update, grad_input=d_update)
+    _sigmoid_backward(torch.mul(d_candidate, state_term, out=d_reset), reset, grad_input=d_reset)
+    gates = ..., slice(2 * old.shape[-1])
+    d_state[gates] = d_input[gates]
+    torch.mul(d_candidate, reset, out=d_term)
+
+
 def gru_step_backward(
     carry: Tensor,  # [B, H]: gradient of the new state; replaced by the old state's, but for the recurrent product
     saved: Tensor,  # [B, 4H]
     old: Tensor,  # [B, H]
-    d_input: Tensor,  # [B, 3H], written: gradient of from_input
-    d_state: Tensor,  # [B, 3H], written: gradient of the recurrent product
+    d_input: Tensor,  # [B, 3H], from `prepare_gru_backward`; replaced by the gradient of from_input
+    d_state: Tensor,  # [B, 3H], likewise: that of the recurrent product
 ) -> None:
-    reset, update, candidate, state_term = saved.chunk(SAVED_PARTS, -1)
-    (d_reset, d_update, d_candidate), d_new = d_input.chunk(3, -1), carry.to(saved.dtype)
-    _tanh_backward(torch.addcmul(d_new, d_new, update, value=-1), candidate, grad_input=d_candidate)
-    _sigmoid_backward((old - candidate).mul_(d_new), update, grad_input=d_update)
-    _sigmoid_backward(d_candidate * state_term, reset, grad_input=d_reset)
-    d_state.copy_(d_input).chunk(3, -1)[2].mul_(reset)
-    carry *= update
+    units, d_new = old.shape[-1], carry.to(saved.dtype).unsqueeze(-2)
+    d_input.unflatten(-1, (3, units)).mul_(d_new)
+    d_state.unflatten(-1, (3, units)).mul_(d_new)
+    carry *= saved[..., units : 2 * units]
 
 
 def add_product_(x: Tensor, weight: StepWeight, out: Tensor) -> None:
