@@ -35,9 +35,8 @@ def records(folder):
     return found
 
 
-def study(folder, family=None):
-    runs = [record for record in records(folder) if family in (None, record.config["model"]["family"])]
-    (only,) = studies(pool_records(runs))
+def study(folder):
+    (only,) = studies(pool_records(records(folder)))
     return only
 
 
@@ -74,10 +73,8 @@ def summary():
 
 PICTURES = {
     "decision": learning,
-    "throughput-nematus": lambda: plots.overview(study("throughput", "nematus")),
-    "throughput-transformer": lambda: plots.overview(study("throughput", "transformer")),
-    "roofline-nematus": lambda: plots.roofline(study("throughput", "nematus")),
-    "roofline-transformer": lambda: plots.roofline(study("throughput", "transformer")),
+    "throughput": lambda: plots.overview(study("throughput")),
+    "roofline": lambda: plots.roofline(study("throughput")),
 }
 TEXTS = {
     "summary": summary,

@@ -79,7 +79,8 @@ def _quality(of: Tables) -> list[Block]:
     variants, target = of.study.variants, of.advice.target_bleu
     signatures = dict.fromkeys(run.bleu_signature for each in variants for run in each.good if run.bleu_signature)
     timed = f"The time runs to the first validation at or above BLEU {target:g}." if target else ""
-    caption = " ".join(filter(None, ["Means over seeds, with 95% intervals.", timed, *signatures]))
+    runs = "Means over seeds, with 95% intervals." if of.has("repeats") else "Each cell is one run."
+    caption = " ".join(filter(None, [runs, timed, *signatures]))
     return [of.table(tables.QUALITY, caption), *plots.learning(of.study, of.advice)]
 
 
