@@ -15,12 +15,14 @@ import time
 from pathlib import Path
 from statistics import mean
 
+import torch
 from measuring import data_settings, export_corpus, python, save, yardstick
 from tabulate import tabulate
 
 from nmt.data.batches import POOL_BATCHES
 from nmt.data.config import DataConfig
 from nmt.measure.record import Record
+from nmt.measure.watch import Watch
 
 BASE = "256/512/40/30000"
 WORKLOADS = "base,100/300/24/8000,200/400/32/12000,300/300/128/16000,384/640/56/20000,transformer-small"
@@ -50,12 +52,15 @@ class Comparison:
         self.settings += [*data_settings(self.corpus), f"data.vocab_size={data.vocab_size}"]
         if args.updates:  # short and long batches go in couples
             self.settings.append(f"max_steps={2 * max(round(args.updates * UPDATES_SHARE[self.family] / 2), 1)}")
-        self.records, self.baselines = [], []
+        self.records, self.baselines, self.disturbances = [], [], []
 
     def take_turn(self, turn):
         options = "--device", "cpu", "--every", EVERY[self.family][turn % 2], *self.options
+        watch = Watch(torch.device("cpu"))  # our runs watch themselves, and a disturbed yardstick would flatter them
         self.baselines += yardstick(self.family, self.corpus, self.theirs, self.precision, *options)
+        watch.stop()
         self.records.append(train(self.folder / f"turn-{turn}", self.precision, *self.settings))
+        self.disturbances += filter(None, [watch.verdict(watch.overall), self.records[-1].disturbed])
 
     def row(self):
         rate = self.unit.replace("/", "_per_").replace(" ", "_")
@@ -68,7 +73,7 @@ class Comparison:
             "yardstick": mean(theirs),
             "ratio": round(mean(ours) / mean(theirs), 2),
             "in single turns": [round(one / other, 2) for one, other in zip(ours, theirs, strict=True)],
-            "disturbed": next((record.disturbed for record in self.records if record.disturbed), None),
+            "disturbed": next(iter(self.disturbances), None),
         }
 
 
