@@ -16,14 +16,14 @@ from pathlib import Path
 from statistics import mean
 
 import torch
-from measuring import data_settings, export_corpus, python, save, yardstick
+from measuring import data_settings, export_corpus, save, train, yardstick
 from tabulate import tabulate
 
 from nmt.data.batches import POOL_BATCHES
 from nmt.data.config import DataConfig
-from nmt.measure.record import Record
 from nmt.measure.watch import Watch
 
+ON_A_CPU = "device=cpu", "checkpoint.save=false"
 BASE = "256/512/40/30000"
 WORKLOADS = "base,100/300/24/8000,200/400/32/12000,300/300/128/16000,384/640/56/20000,transformer-small"
 # A yardstick's whole pool would take minutes. Every fourth of its batches is about 3% more work than the mean and
@@ -59,7 +59,9 @@ class Comparison:
         watch = Watch(torch.device("cpu"))  # our runs watch themselves, and a disturbed yardstick would flatter them
         self.baselines += yardstick(self.family, self.corpus, self.theirs, self.precision, *options)
         watch.stop()
-        self.records.append(train(self.folder / f"turn-{turn}", self.precision, *self.settings))
+        self.records.append(
+            train(self.folder / f"turn-{turn}", f"precision={self.precision}", *ON_A_CPU, *self.settings)
+        )
         self.disturbances += filter(None, [watch.verdict(watch.overall), self.records[-1].disturbed])
 
     def row(self):
@@ -77,12 +79,6 @@ class Comparison:
         }
 
 
-def train(folder, precision, *settings):
-    own = "device=cpu", f"precision={precision}", "checkpoint.save=false", f"hydra.run.dir={folder}"
-    python("-m", "nmt.train", *settings, *own)
-    return Record.load(folder)
-
-
 def ratios(args):
     """The rows so far, after each turn of each comparison."""
     comparisons = [Comparison(name, precision, args) for name in args.workloads for precision in args.precisions]
@@ -97,7 +93,7 @@ def emulation(args):
     """Base in each half precision, between two runs in fp32."""
     rows = []
     for turn, precision in enumerate(("fp32", "bf16", "fp16", "fp32")):
-        record = train(args.out / f"emulation-{turn}", precision)
+        record = train(args.out / f"emulation-{turn}", f"precision={precision}", *ON_A_CPU)
         row = {"precision": precision, "emulated": record.emulated, "sentences/s": record.sentences_per_s}
         rows.append(row | {"disturbed": record.disturbed})
         yield record.machine, rows
