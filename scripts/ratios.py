@@ -132,6 +132,7 @@ def figures(record, baseline):
         "yardstick GB": baseline["reserved_gib"],
         "target tokens/s": record.target_tokens_per_s,
         "mJ a sentence": record.joules_per_sentence and 1000 * record.joules_per_sentence,
+        "start-up s": record.startup_s,
     }
 
 

@@ -8,6 +8,7 @@ A page asks for one with `<!-- table: NAME -->` and `<!-- end -->`, on lines of 
 import json
 import re
 from pathlib import Path
+from statistics import mean
 
 from tabulate import tabulate
 
@@ -23,26 +24,50 @@ RATIOS = {
     "yardstick GB": ".2f",
     "mJ a sentence": ".0f",
 }
+MISSING = "–"
+
+
+def stored(name):
+    return json.loads((ROOT / "docs" / "measurements" / f"{name}.json").read_text("utf-8"))
 
 
 def measured(name):
-    return json.loads((ROOT / "docs" / "measurements" / f"{name}.json").read_text("utf-8"))["rows"]
+    return stored(name)["rows"]
+
+
+def captioned(name, formats, rows=None):
+    """A file's table, and under it the version and the hardware that it was measured with."""
+    machine = stored(name)["machine"]
+    versions = machine["versions"]
+    caption = f"Version {versions['nmt-throughput']}, {machine['device_name']}, torch {versions['torch']}."
+    return f"{table(rows or measured(name), formats)}\n\n{caption}"
 
 
 def table(rows, formats):
     """`formats` has a format for each column. Text has an empty one."""
-    cells = [[format(row[key], spec) for key, spec in formats.items()] for row in rows]
+    cells = [[MISSING if row[key] is None else format(row[key], spec) for key, spec in formats.items()] for row in rows]
     titles = [key[0].upper() + key[1:] if key[1:2].islower() else key for key in formats]
     sides = ["right" if spec else "left" for spec in formats.values()]
     return tabulate(cells, titles, "pipe", disable_numparse=True, colalign=sides)
 
 
+def with_versions(name):
+    """A row that was not measured again with the rest of its file names its own."""
+    version = stored(name)["machine"]["versions"]["nmt-throughput"]
+    return [{"version": version} | row for row in measured(name)]
+
+
 def headline():
-    rows = [row for row in measured("nematus-ratios") if row["precision"] == "fp16"]
-    rows += [row for row in measured("transformer-ratios") if row["precision"] == "bf16"]
+    rows = [row for row in with_versions("nematus-ratios") if row["precision"] == "fp16"]
+    rows += [row for row in with_versions("transformer-ratios") if row["precision"] == "bf16"]
     named = [row | {"stock PyTorch, compiled and graphed": row["yardstick"]} for row in rows]
     columns = {"workload": "", "precision": "", "sentences/s": ",.0f", "stock PyTorch, compiled and graphed": ",.0f"}
-    return table(named, columns | {"ratio": ".2f"})
+    return table(named, columns | {"ratio": ".2f", "version": ""})
+
+
+def transformer_ratios():
+    formats = RATIOS | {"target tokens/s": ",.0f", "start-up s": ".1f", "version": ""}
+    return table(with_versions("transformer-ratios"), formats)
 
 
 def disturbance():
@@ -104,6 +129,43 @@ def hardware():
     return table(rows, {"benchmark": "", "case": "", "result": "s"})
 
 
+def transformer_untuned():
+    rows = [
+        row | {"batch": f"{row['batch']:,} {row['batch_of']}", "blocks": f"{row['norm']}-norm, {row['activation']}"}
+        for row in measured("transformer-untuned")
+    ]
+    model = {"dim": ",", "heads": "d", "layers": "s", "blocks": "", "batch": "s", "vocabulary": ",", "longest": "d"}
+    return captioned("transformer-untuned", model | {"sentences/s": ",.0f", "yardstick": ",.0f", "ratio": ".2f"}, rows)
+
+
+def multi30k_transformer():
+    rows = []
+    for precision in ("fp16", "bf16", "fp32"):
+        runs = [row for row in measured("multi30k-transformer") if row["precision"] == precision]
+        rows.append(
+            {
+                "precision": precision,
+                "test BLEU of each seed": ", ".join(f"{row['test BLEU']:.1f}" for row in runs),
+                "mean": mean(row["test BLEU"] for row in runs),
+                "mean in validation": mean(row["validation BLEU"] for row in runs),
+                "training s": max((row["training s"] for row in runs if row["training s"]), default=None),
+            }
+        )
+    scores = {"test BLEU of each seed": "", "mean": ".2f", "mean in validation": ".2f"}
+    return captioned("multi30k-transformer", {"precision": "", **scores, "training s": ".1f"}, rows)
+
+
+def multi30k_nematus():
+    formats = {"job": "", "start-up s": ".1f", "training s": ".1f", "test BLEU": ".1f"}
+    return captioned("waiting-multi30k", formats, measured("waiting-multi30k")[:1])
+
+
+def on_a_cpu(name):
+    rows = [row | {"in single turns": span(row["in single turns"], ".1f")} for row in measured(name)]
+    rates = {"rate": ",.0f", "yardstick": ",.0f", "unit": "", "ratio": ".2f", "in single turns": "s"}
+    return captioned(name, {"workload": "", "precision": "", **rates}, rows)
+
+
 TABLES = {
     "corpus-preparing": corpus_preparing,
     "corpus-reading": corpus_reading,
@@ -111,21 +173,24 @@ TABLES = {
     "plan-accuracy": plan_accuracy,
     "disturbance": disturbance,
     "headline": headline,
-    "nematus-ratios": lambda: table(measured("nematus-ratios"), RATIOS),
-    "transformer-ratios": lambda: table(
-        measured("transformer-ratios"), RATIOS | {"target tokens/s": ",.0f", "start-up s": ".1f"}
-    ),
+    "nematus-ratios": lambda: captioned("nematus-ratios", RATIOS),
     "nematus-releases": lambda: table(
         measured("nematus-releases"), {"precision": "", "workload": "", "0.2.0": ",.0f", "0.3.0": ",.0f"}
     ),
-    "transformer-outside": lambda: table(measured("transformer-outside"), {"reported": ",.0f", "outside": ",.0f"}),
-    "graphed": lambda: table(
-        measured("graphed"), {"precision": "", "workload": "", "sentences/s": ",.0f", "GB": ".2f"}
+    "transformer-ratios": transformer_ratios,
+    "transformer-untuned": transformer_untuned,
+    "transformer-outside": lambda: captioned("transformer-outside", {"reported": ",.0f", "outside": ",.0f"}),
+    "commands": lambda: captioned("waiting-multi30k", {"job": "", "seconds": ".2f"}),
+    "generate": lambda: captioned(
+        "waiting-generate",
+        {"lines": ",", "ours s": ".2f", "generate's batch": ",", "generate s": ".2f", "ratio": ".1f", "same": ".0%"},
     ),
-    "arithmetic": lambda: table(measured("arithmetic"), {"case": "", "error": ".1e", "bias": ".1e"}),
-    "multi30k-transformer": lambda: table(
-        measured("multi30k-transformer"), {"precision": "", "seed": "d", "validation BLEU": ".1f", "test BLEU": ".1f"}
-    ),
+    "graphed": lambda: captioned("graphed", {"precision": "", "workload": "", "sentences/s": ",.0f", "GB": ".2f"}),
+    "arithmetic": lambda: captioned("arithmetic", {"case": "", "error": ".1e", "bias": ".1e"}),
+    "multi30k-nematus": multi30k_nematus,
+    "multi30k-transformer": multi30k_transformer,
+    "cpu-two-cores": lambda: on_a_cpu("cpu-two-cores"),
+    "cpu-eight-cores": lambda: on_a_cpu("cpu-eight-cores"),
 }
 
 
