@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from subprocess import CalledProcessError
 from typing import Self
 
 import torch
@@ -64,8 +65,8 @@ class Translator:
         with _explaining_out_of_memory():
             model.to(chosen_device).eval().requires_grad_(False)
             model.fused_search = not why_not_fused(chosen_device)
-            if chosen_device.type == "cuda" and model.can_search:
-                beam_search(model, [[EOS]], 2)  # CUDA loads its libraries and kernels on their first use
+            if model.can_search and (model.fused_search or chosen_device.type == "cuda"):
+                _warm_up(model)
         tokenizers = saved.source_tokenizer, saved.target_tokenizer
         return cls(model, *tokenizers, saved.trained_length, saved.target_language, saved.bleu_tokenizer)
 
@@ -119,6 +120,15 @@ def _device(name: str | None) -> torch.device:
             raise
         logging.getLogger("nmt").warning("Note: this runs on the CPU. %s", problem)
         return torch.device("cpu")
+
+
+def _warm_up(model: Model) -> None:
+    """CUDA loads its libraries, and Triton builds its kernels, on their first use."""
+    try:
+        beam_search(model, [[EOS]], 2)
+    except (OSError, CalledProcessError) as error:  # such as a cache that cannot be written, or a broken C compiler
+        logging.getLogger("nmt").warning("Note: this runs on the slower plain kernels, for Triton failed: %s", error)
+        model.fused_search = False
 
 
 def _tidied(lines: Iterable[str]) -> list[str]:

@@ -57,6 +57,16 @@ def test_a_version_1_checkpoint_still_opens(translator):
     assert translator.translate(SOURCES) == TARGETS
 
 
+def test_a_triton_that_cannot_build_its_kernels_costs_only_speed(monkeypatch, caplog):
+    def unwritable(*_):
+        raise PermissionError("no cache")
+
+    monkeypatch.setattr("nmt.inference.translator.why_not_fused", lambda device: None)
+    monkeypatch.setattr("nmt.engine.kernels.fused.search.likeliest_words", unwritable)
+    assert Translator.load(VERSION_1, "cpu").translate(SOURCES) == TARGETS
+    assert "plain kernels, for Triton failed: no cache" in caplog.text
+
+
 def test_importing_the_package_and_the_commands_leaves_torch_out():
     subprocess.run(
         [sys.executable, "-c", "import sys, nmt.translate, nmt.score; exit('torch' in sys.modules)"], check=True

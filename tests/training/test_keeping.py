@@ -45,8 +45,8 @@ def no_peaks(monkeypatch):
         ({"max_seconds": 0.01}, True, None),
         ({"max_steps": 2, "checkpoint": CheckpointConfig(min_seconds=1e-9)}, True, "unless it trains for"),
         ({"max_steps": 2, "checkpoint": CheckpointConfig(min_seconds=600)}, False, "unless it trains for 600 s"),
-        ({"max_seconds": 0.01, "checkpoint": CheckpointConfig(min_seconds=600)}, False, "keep no model."),
-        ({"max_steps": 2, "checkpoint": CheckpointConfig(save=False)}, False, "keep no model."),
+        ({"max_seconds": 0.01, "checkpoint": CheckpointConfig(min_seconds=600)}, False, "min_seconds=0 keeps one"),
+        ({"max_steps": 2, "checkpoint": CheckpointConfig(save=False)}, False, "save=true keeps one"),
         ({"max_steps": 2, "data": DataConfig(vocab_size=50, max_length=6)}, False, "keep no model."),
     ],
 )
