@@ -105,6 +105,13 @@ def test_speed_admits_a_tie_and_keeps_models_apart():
     assert "For model.dim=64, use" in text and "For model.dim=512, use" in text and "dim_word" not in text
 
 
+@pytest.mark.parametrize(("rate", "is_close"), [(1003, True), (1030, False)])
+def test_a_lead_that_is_certain_but_tiny_is_no_reason_to_choose(rate, is_close):
+    text = advice(record(1000, margin=0.0001, precision="bf16"), record(rate, margin=0.0001, precision="fp16"))
+    assert "Use precision=fp16" in text and "cannot separate" not in text
+    assert ("Its lead over precision=bf16 is under 2%, so either will do" in text) == is_close
+
+
 def test_timing_chooses_no_optimiser_setting():
     records = [changed(record(100 + lr, facts=learning(9, 5)), optim={"lr": lr}) for lr in (0.1, 0.2)]
     text = advice(*records)

@@ -15,6 +15,7 @@ from nmt.reporting.summary import rate_format
 from nmt.reporting.variants import LENGTH, Variant, pooled_rate
 
 NEAR_THE_TOP = 0.9
+SMALLEST_LEAD = 0.02  # two cards of one kind differ by as much, however narrow the intervals on each
 _TASK = ("model.", "data.", "corpus", "ranks", "memory_limit_gb")  # a smaller model is no faster way to train a larger
 _LEARNING = ("optim.", "validation.", *LENGTH)  # these hardly change the rate, so timing cannot choose them
 _BATCH = ("batch_size", "batch_tokens")
@@ -113,8 +114,11 @@ def _choose(options: list[Option]) -> tuple[Option, str, list[str]]:
         gain = ratio(winner.rate, baseline.rate)
         interval = "95% interval {:.2f} to {:.2f}".format(*gain.interval) if gain.interval else "no interval"
         details.append(f"That is {gain.value:.2f} times {baseline.settings['precision']}'s rate ({interval}).")
-    if rivals := [name(each) for each in same_batch if not differ(winner.rate, each.rate)]:
+    separated = [each for each in same_batch if differ(winner.rate, each.rate)]
+    if rivals := [name(each) for each in same_batch if each not in separated]:
         details.append(f"The intervals cannot separate it from {listing(rivals)}.")
+    if close := [name(each) for each in separated if _gain(winner, each) < SMALLEST_LEAD]:
+        details.append(f"Its lead over {listing(close)} is under {SMALLEST_LEAD:.0%}, so either will do.")
     if winner is not top:
         details.append(f"It is the smallest batch near the top: {name(top)} is only {_gain(top, winner):.0%} faster.")
     elif smaller := [each for each in options if _is_smaller(each, winner)]:
