@@ -8,14 +8,20 @@ from torch import Tensor
 
 from nmt.data.corpus import EOS
 from nmt.engine.kernels.layout import Choices, Outcomes, accumulator
+from nmt.engine.kernels.plain.host import rows_at_once
+
+
+def log_probabilities(logits: Tensor) -> Tensor:
+    return logits.log_softmax(-1, dtype=accumulator(logits.dtype))
 
 
 def likeliest_words(logits: Tensor, so_far: Tensor, barred: Tensor, count: int) -> Choices:
     """`so_far` [B, K] is the hypotheses' scores, and `barred` [V] the words that continue none."""
-    log_probabilities = logits.log_softmax(-1, dtype=accumulator(logits.dtype)).unflatten(0, so_far.shape)
-    endings = log_probabilities[..., EOS] + so_far
-    scores, words = log_probabilities.index_fill_(-1, barred.nonzero()[:, 0], -torch.inf).topk(count)
-    return Choices((scores + so_far[..., None]).flatten(1), words.flatten(1), endings)
+    barred_words, found = barred.nonzero()[:, 0], []
+    for part in map(log_probabilities, logits.split(rows_at_once(logits, logits.shape[1]))):
+        found.append((part[:, EOS].clone(), *part.index_fill_(-1, barred_words, -torch.inf).topk(count)))
+    endings, scores, words = (torch.cat(parts).unflatten(0, so_far.shape) for parts in zip(*found, strict=True))
+    return Choices((scores + so_far[..., None]).flatten(1), words.flatten(1), endings + so_far)
 
 
 def advance_(

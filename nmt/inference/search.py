@@ -12,14 +12,15 @@ from torch import Tensor
 from nmt.data.batches import Words
 from nmt.data.corpus import EOS
 from nmt.engine.kernels.layout import Outcomes, accumulator
+from nmt.engine.kernels.plain.host import rows_at_once
 from nmt.inference import beam
 from nmt.measure.memory import borrowing, spare_bytes
 from nmt.model.interface import Model, beyond
 
 Ids = list[int]  # a sentence, ending with EOS
 
-# A GPU wants few, large batches. A CPU is fastest while a batch's temporaries stay near its caches.
-BATCH_BYTES = {"cuda": 512 * 2**20, "cpu": 48 * 2**20}
+# Each step reads all the decoder's weights, so large batches pay. On a CPU, larger temporaries cost what they save.
+BATCH_BYTES = {"cuda": 512 * 2**20, "cpu": 192 * 2**20}
 SPARE_SHARE = 1 / 16  # of a GPU's spare memory, which a batch may take if that is more
 FEWEST_DROPPED = {"cuda": 64, "cpu": 1}  # finished sentences leave a batch together, for that copies all the others
 
@@ -63,8 +64,10 @@ def negative_log_likelihoods(model: Model, sources: list[Ids], targets: list[Ids
 
 def _costs(model: Model, sources: list[Ids], targets: list[Ids]) -> Tensor:
     target, length = padded(model, targets)
-    logits = model.logits(*padded(model, sources), target)
-    chosen = logits.log_softmax(-1, dtype=accumulator(logits.dtype)).gather(-1, target[..., None]).squeeze(-1)
+    logits = model.logits(*padded(model, sources), target).flatten(0, 1)
+    rows = rows_at_once(logits, logits.shape[1])
+    parts = zip(logits.split(rows), target.view(-1, 1).split(rows), strict=True)
+    chosen = torch.cat([beam.log_probabilities(part).gather(1, words) for part, words in parts]).view_as(target)
     return -chosen.masked_fill(beyond(length, target.shape[1]), 0).double().sum(1)
 
 

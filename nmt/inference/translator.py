@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from subprocess import CalledProcessError
@@ -20,6 +21,7 @@ from nmt.engine.backends import why_not_fused
 from nmt.errors import UserError
 from nmt.inference.config import MAX_BEAM_SIZE, InferenceConfig
 from nmt.inference.search import Ids, beam_search, negative_log_likelihoods
+from nmt.inference.shortcuts import Shortcuts
 from nmt.inference.stored import read_model
 from nmt.measure.device import PRECISIONS, UnusableGpu, select_device
 from nmt.model.interface import Model
@@ -80,7 +82,7 @@ class Translator:
         if split := sum(len(each) > 1 for each in parts):
             message = "Note: %d line(s) had more than %d tokens and were translated in parts."
             logging.getLogger("nmt").warning(message, split, self.max_tokens)
-        with _explaining_out_of_memory():
+        with _explaining_out_of_memory(), self._shortcuts.lent():
             found = beam_search(self.model, [ids for each in parts for ids in each], beam_size, banned)
         texts = iter(self.target_tokenizer.decode(found))
         return [" ".join(islice(texts, len(each))).strip() for each in parts]
@@ -95,8 +97,12 @@ class Translator:
         for number, pair in enumerate(zip(source_ids, target_ids, strict=True), 1):
             if (tokens := max(map(len, pair))) > MAX_TOKENS:
                 raise UserError(f"Line {number} has {tokens:,} tokens, and the limit for scoring is {MAX_TOKENS:,}.")
-        with _explaining_out_of_memory():
+        with _explaining_out_of_memory(), self._shortcuts.lent():
             return negative_log_likelihoods(self.model, source_ids, target_ids)
+
+    @cached_property
+    def _shortcuts(self) -> Shortcuts:
+        return Shortcuts(self.model)
 
     def _parts(self, line: str, ids: Ids) -> list[Ids]:
         """Nothing for an empty line. A long one is cut into sentences, and a sentence still too long into runs."""

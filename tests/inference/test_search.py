@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from nmt.engine.kernels.layout import Choices, Outcomes
+from nmt.engine.kernels.plain import host
 from nmt.inference import beam, search
 from nmt.inference.search import beam_search, negative_log_likelihoods, output_limit, padded
 from nmt.model.families import FAMILIES
@@ -96,8 +97,9 @@ def test_beam_one_is_greedy(random_model, seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("batch_bytes", [30_000, 2**30])
-def test_neighbours_and_batch_size_change_nothing(random_model, seed, batch_bytes, monkeypatch):
+@pytest.mark.parametrize(("batch_bytes", "cached_values"), [(30_000, 2**30), (2**30, 2**30), (2**30, 15)])
+def test_neighbours_and_batch_size_change_nothing(random_model, seed, batch_bytes, cached_values, monkeypatch):
+    monkeypatch.setattr(host, "CACHED_VALUES", cached_values)
     monkeypatch.setitem(search.FEWEST_DROPPED, "cpu", 1 + 4 * seed)
     monkeypatch.setitem(search.BATCH_BYTES, "cpu", batch_bytes)
     model, sources, targets = random_model(seed, 7), random_sentences(seed, 12), random_sentences(seed + 9, 12, 7)

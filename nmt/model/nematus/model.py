@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from nmt.model.interface import Model, beyond
 from nmt.model.layers import Linear
 from nmt.model.nematus.config import NematusConfig
+from nmt.model.nematus.kernels.plain import search as plain_search
 from nmt.model.nematus.layers import Embedding, GRUCell
 
 
@@ -73,6 +74,8 @@ class Attention(nn.Module):
             from nmt.model.nematus.kernels.fused.search import search_scores
 
             return search_scores(memory.keys, queries, self.score.weight, memory.padding)
+        if queries.is_cpu and torch.is_inference_mode_enabled():
+            return plain_search.search_scores(memory.keys, queries, self.score.weight, memory.padding)
         scores = self.score((memory.keys[:, None] + queries[:, :, None]).tanh_()).squeeze(-1)
         return scores.masked_fill(memory.padding[:, None], -torch.inf)
 

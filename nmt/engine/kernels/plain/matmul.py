@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from nmt.measure.device import is_emulated, onednn_linear
@@ -13,13 +14,18 @@ from nmt.measure.machine import processor_name
 Product = Callable[[Tensor], Tensor]
 LARGE_MATRIX = 2**18  # a smaller one does not repay being rearranged
 NARROWEST_BLOCK = 32  # columns
+FEW_ROWS = 256  # up to here, rearranging the right operand is much of a product's time
+
+
+@cache
+def _is_amd() -> bool:
+    return "AMD" in processor_name() and torch.backends.mkldnn.is_available()
 
 
 @cache
 def _mkl_is_slow() -> bool:
     """torch sends fp32 products to MKL, which leaves AVX-512 unused on AMD."""
-    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return has_avx512 and "AMD" in processor_name() and torch.backends.mkldnn.is_available()
+    return _is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _is_large_fp32(rows: int, b: Tensor) -> bool:
@@ -76,6 +82,23 @@ def repeated_products(bs: Tensor, rows: int) -> Product:
     if packed := [times for b in bs if (times := _packed(b, rows))]:
         return lambda a: torch.stack([times(own) for times, own in zip(packed, a.unbind(1), strict=True)], 1)
     return lambda a: torch.bmm(a.transpose(0, 1), bs).transpose(0, 1)
+
+
+def repeated_linear(weight: Tensor, bias: Tensor | None) -> Product | None:
+    """`F.linear` for a search, which meets the same weights at every step. None if torch's own is as quick."""
+    if is_emulated(weight.dtype, weight.device):
+        weight, bias = weight.float(), None if bias is None else bias.float()
+        in_fp32 = repeated_linear(weight, bias) or partial(F.linear, weight=weight, bias=bias)
+        return lambda x: in_fp32(x.float()).to(x.dtype)
+    if not (_is_large_fp32(FEW_ROWS, weight) and _is_amd()):  # there, MKL rearranges the weights in every call
+        return None
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, FEW_ROWS // 2)
+
+    def linear(x: Tensor) -> Tensor:
+        has_few_rows = x.shape[:-1].numel() <= FEW_ROWS
+        return onednn_linear(x, packed, bias) if has_few_rows or _mkl_is_slow() else F.linear(x, weight, bias)
+
+    return linear
 
 
 def product_in_chunks(a: Tensor, b: Tensor, rows: int, scratch: Tensor) -> Iterable[Tensor]:

@@ -1,0 +1,40 @@
+"""Quicker routes through a model's linear layers on a CPU, from copies of their weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from nmt.engine.kernels.plain.matmul import repeated_linear
+from nmt.model.layers import Linear, Shortcut, StackedLinear
+
+
+class Shortcuts:
+    """Good for as long as the weights stay as they are, so the layers have them only on loan."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        self.routes: dict[Linear | StackedLinear, Shortcut | None] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[nn.Module]]:
+        """oneDNN's weights can be neither pickled nor copied, so a copy arranges its own."""
+        return Shortcuts, (self.model,)
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        layers = [layer for layer in self.model.modules() if isinstance(layer, Linear | StackedLinear)]
+        try:
+            for layer in layers:
+                layer.shortcut = self._route(layer)
+            yield
+        finally:
+            for layer in layers:
+                layer.shortcut = None
+
+    @torch.no_grad()
+    def _route(self, layer: Linear | StackedLinear) -> Shortcut | None:
+        if layer not in self.routes:
+            bias = None if layer.bias is None else layer.bias.flatten()
+            self.routes[layer] = repeated_linear(layer.weight.flatten(0, -2), bias)
+        return self.routes[layer]
