@@ -185,6 +185,9 @@ TABLES = {
         "waiting-generate",
         {"lines": ",", "ours s": ".2f", "generate's batch": ",", "generate s": ".2f", "ratio": ".1f", "same": ".0%"},
     ),
+    "cpu-translating": lambda: captioned(
+        "waiting-on-a-cpu", {"library": "", "batch": "d", "lines": ",", "seconds": ".1f", "same": ".0%"}
+    ),
     "graphed": lambda: captioned("graphed", {"precision": "", "workload": "", "sentences/s": ",.0f", "GB": ".2f"}),
     "arithmetic": lambda: captioned("arithmetic", {"case": "", "error": ".1e", "bias": ".1e"}),
     "multi30k-nematus": multi30k_nematus,

@@ -1,14 +1,17 @@
-"""Measure how long whole commands take on a GPU, and save it as the JSON files that tables.py reads.
+"""Measure how long whole commands take, and save it as the JSON files that tables.py reads.
 
 python scripts/waiting.py --multi30k DIR --out DIR multi30k start-up generate
 
 `multi30k` is timed as it is, so run the experiment once before: its kernels and its corpus are then cached.
+All but `on-a-cpu` need a GPU.
 """
 
 import argparse
 import gzip
 import tempfile
 import time
+from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 
 from measuring import python, save, train
@@ -25,6 +28,12 @@ MARIAN_LIKE = (
     "optim.warmup_steps=400 max_epochs=8"
 )
 GENERATE_LINES, GENERATE_BATCHES = 4096, (512, 2048)
+# The same layout, at a size that a CPU trains in minutes.
+SMALL_MARIAN = (
+    "+experiment=multi30k-transformer precision=fp32 device=cpu model.norm=post model.activation=swish "
+    "model.dropout=0.1 optim.lr=2e-3 optim.warmup_steps=150 batch_tokens=1500 max_epochs=2"
+)
+CPU_LINES, CPU_BATCHES = 1000, (32, 128)
 
 
 def timed(work, *arguments, **options):
@@ -63,41 +72,91 @@ def start_up(args):
     return record, rows
 
 
-def generate(args):
-    """Both in fp32 at beam 5, from text to text. transformers gets its lines sorted by length."""
+def exported(name, settings, args):
+    """A run's record, and its model as a Marian folder."""
+    record = train(args.out / name, *settings.split(), f"data.root={args.multi30k}")
+    python("-m", "nmt.export", f"checkpoint={args.out / name}", f"output={args.out / f'{name}-exported'}")
+    return record, args.out / f"{name}-exported"
+
+
+def transformers_generate(folder, device):
+    """A function that translates lines in batches of a size: in fp32 at beam 5, from text to text."""
     import torch
     import transformers
 
-    from nmt import Translator
-
-    record = train(args.out / "marian-like", *MARIAN_LIKE.split(), f"data.root={args.multi30k}")
-    folder, lines = args.out / "exported", training_text(args.multi30k, "en")[:GENERATE_LINES]
-    python("-m", "nmt.export", f"checkpoint={args.out / 'marian-like'}", f"output={folder}")
     tokenizer = transformers.MarianTokenizer.from_pretrained(folder)
-    model, lines = transformers.MarianMTModel.from_pretrained(folder).cuda().eval(), sorted(lines, key=len)
+    model = transformers.MarianMTModel.from_pretrained(folder).to(device).eval()
 
     @torch.inference_mode()
-    def theirs(lines, size):
+    def translate(lines, size):
         translations = []
         for start in range(0, len(lines), size):
-            batch = tokenizer(lines[start : start + size], return_tensors="pt", padding=True).to("cuda")
+            batch = tokenizer(lines[start : start + size], return_tensors="pt", padding=True).to(device)
             ids = model.generate(**batch, num_beams=5, max_length=2 * batch.input_ids.shape[1] + 10)
             translations += tokenizer.batch_decode(ids.cpu(), skip_special_tokens=True)
         return translations
 
-    theirs(lines[:8], 8)
+    translate(["A dog runs."] * 8, 8)
+    return translate
+
+
+def ctranslate2_on_a_cpu(folder):
+    """Likewise, with as many threads as torch has."""
+    import ctranslate2
+    import torch
+    import transformers
+
+    tokenizer = transformers.MarianTokenizer.from_pretrained(folder)
+    converted = ctranslate2.converters.TransformersConverter(str(folder)).convert(f"{folder}-ct2", force=True)
+    translator = ctranslate2.Translator(converted, intra_threads=torch.get_num_threads(), compute_type="float32")
+
+    def translate(lines, size):
+        pieces = [tokenizer.convert_ids_to_tokens(ids) for ids in tokenizer(lines).input_ids]
+        results = translator.translate_batch(pieces, beam_size=5, max_batch_size=size)
+        return [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results]
+
+    translate(["A dog runs."] * 8, 8)
+    return translate
+
+
+def share_alike(ours, theirs):
+    return sum(map(str.__eq__, ours, theirs)) / len(ours)
+
+
+def generate(args):
+    """The lines are sorted by length, for transformers' sake."""
+    from nmt import Translator
+
+    record, folder = exported("marian-like", MARIAN_LIKE, args)
+    lines = sorted(training_text(args.multi30k, "en")[:GENERATE_LINES], key=len)
+    theirs = transformers_generate(folder, "cuda")
     ours, seconds = timed(Translator.load(folder).translate, lines)
     rows = []
     for size in GENERATE_BATCHES:
         translations, their_seconds = timed(theirs, lines, size)
-        same = sum(map(str.__eq__, ours, translations)) / len(lines)
         row = {"lines": len(lines), "ours s": seconds, "generate's batch": size, "generate s": their_seconds}
-        rows.append(row | {"ratio": their_seconds / seconds, "same": same, "transformers": transformers.__version__})
+        row |= {"ratio": their_seconds / seconds, "same": share_alike(ours, translations)}
+        rows.append(row | {"transformers": version("transformers")})
+    return record, rows
+
+
+def on_a_cpu(args):
+    from nmt import Translator
+
+    record, folder = exported("small-marian", SMALL_MARIAN, args)
+    lines = sorted(training_text(args.multi30k, "en")[:CPU_LINES], key=len)
+    ours, seconds = timed(Translator.load(folder, "cpu").translate, lines)
+    rows = [{"library": "Ours", "batch": None, "lines": len(lines), "seconds": seconds, "same": None}]
+    others = {"transformers": transformers_generate(folder, "cpu"), "ctranslate2": ctranslate2_on_a_cpu(folder)}
+    for (name, theirs), size in product(others.items(), CPU_BATCHES):
+        translations, seconds = timed(theirs, lines, size)
+        row = {"library": f"{name} {version(name)}", "batch": size, "lines": len(lines), "seconds": seconds}
+        rows.append(row | {"same": share_alike(ours, translations)})
     return record, rows
 
 
 def main():
-    figures = {"multi30k": multi30k, "start-up": start_up, "generate": generate}
+    figures = {"multi30k": multi30k, "start-up": start_up, "generate": generate, "on-a-cpu": on_a_cpu}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("figures", nargs="+", choices=figures)
     parser.add_argument("--multi30k", type=Path, required=True, help="a folder holding its .gz files")

@@ -35,6 +35,8 @@ SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
 
 @dataclass(frozen=True)
 class Translator:
+    """It may keep copies of the weights, so make a new one if they change."""
+
     model: Model
     source_tokenizer: Tokenizer
     target_tokenizer: Tokenizer
