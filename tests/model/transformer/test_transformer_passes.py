@@ -57,6 +57,13 @@ def test_gradients_with_every_option_and_filler_rows(norm, tied, shared):
     check_gradients(EXPLICIT, "fp64", full(9, 19, 11), (31, 31), deeper, sentences=7, optim=SMOOTHED)
 
 
+@pytest.mark.parametrize("precision", ["fp64", "fp32", "fp16"])
+@pytest.mark.parametrize("lengths", [(600, 550), (150, 9), (9, 150)])
+def test_gradients_of_long_sentences_on_a_cpu(precision, lengths):
+    smooth = config(decoder_layers=2, activation="gelu")  # in fp16, rounding flips a ReLU among so many tokens
+    check_gradients(EXPLICIT, precision, full(5, *lengths), (31, 31), smooth, sentences=4)
+
+
 def test_gradients_in_bf16():
     check_gradients(EXPLICIT, "bf16", full(9, 9, 7), (23, 71), config(dim=70, activation="gelu"))
 

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from nmt.engine.kernels.layout import accumulator
 from nmt.model.transformer.kernels.layout import Attended, BiasSums, Pairing, Projections, Sentences
+from nmt.model.transformer.kernels.plain import long_attention
+
+LONG_SENTENCE = 80  # tokens. From here on, a CPU is quicker at one sentence at a time.
 
 
 def tile_tokens(dtype: torch.dtype) -> int:
@@ -52,8 +55,16 @@ def _weights(pairing: Pairing, queries: Tensor, keys: Tensor, real_keys: Tensor)
     return torch.add(mask, scores, alpha=pairing.head_width**-0.5, out=scores).softmax(3)
 
 
+def _is_long_on_a_cpu(pairing: Pairing) -> bool:
+    starts = pairing.queries.starts
+    return starts.is_cpu and int(starts.diff().max()) >= LONG_SENTENCE
+
+
 def attend(pairing: Pairing, inputs: Projections, out: Attended) -> None:
     """Write `out`. Tokens of no sentence get zeros."""
+    if _is_long_on_a_cpu(pairing):
+        long_attention.attend(pairing, inputs, out)
+        return
     asking, asked = _sides(pairing)
     weights = _weights(pairing, asking.unpack(inputs.queries), asked.unpack(inputs.keys), asked.real)
     asking.pack(weights @ asked.unpack(inputs.values), out.mixed)
@@ -63,6 +74,9 @@ def attend_backward(
     pairing: Pairing, inputs: Projections, out: Attended, d_mixed: Tensor, d: Projections, sums: BiasSums
 ) -> None:
     """Write the inputs' gradients `d`, and add their column sums to `sums`."""
+    if _is_long_on_a_cpu(pairing):
+        long_attention.attend_backward(pairing, inputs, out, d_mixed, d, sums)
+        return
     asking, asked = _sides(pairing)
     queries, keys = asking.unpack(inputs.queries), asked.unpack(inputs.keys)
     weights = _weights(pairing, queries, keys, asked.real).mul_(asking.real[:, None, :, None].to(queries.dtype))
