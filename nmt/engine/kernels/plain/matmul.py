@@ -90,7 +90,7 @@ def repeated_linear(weight: Tensor, bias: Tensor | None) -> Product | None:
         weight, bias = weight.float(), None if bias is None else bias.float()
         in_fp32 = repeated_linear(weight, bias) or partial(F.linear, weight=weight, bias=bias)
         return lambda x: in_fp32(x.float()).to(x.dtype)
-    if not (_is_large_fp32(FEW_ROWS, weight) and _is_amd()):  # there, MKL rearranges the weights in every call
+    if not (_is_large_fp32(FEW_ROWS, weight) and _is_amd()):  # on AMD, MKL is slow with few rows
         return None
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, FEW_ROWS // 2)
 
