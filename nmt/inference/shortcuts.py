@@ -13,9 +13,15 @@ from nmt.model.layers import Linear, Shortcut, StackedLinear
 class Shortcuts:
     """Good for as long as the weights stay as they are, so the layers have them only on loan."""
 
+    @torch.no_grad()
     def __init__(self, model: nn.Module) -> None:
         self.model = model
-        self.routes: dict[Linear | StackedLinear, Shortcut | None] = {}
+        self.routes: dict[Linear | StackedLinear, Shortcut] = {}
+        for layer in model.modules():
+            if isinstance(layer, Linear | StackedLinear) and layer.weight.is_cpu:
+                bias = None if layer.bias is None else layer.bias.flatten()
+                if route := repeated_linear(layer.weight.flatten(0, -2), bias):
+                    self.routes[layer] = route
 
     def __reduce__(self) -> tuple[type, tuple[nn.Module]]:
         """oneDNN's weights can be neither pickled nor copied, so a copy arranges its own."""
@@ -23,18 +29,10 @@ class Shortcuts:
 
     @contextmanager
     def lent(self) -> Iterator[None]:
-        layers = [layer for layer in self.model.modules() if isinstance(layer, Linear | StackedLinear)]
         try:
-            for layer in layers:
-                layer.shortcut = self._route(layer)
+            for layer, route in self.routes.items():
+                layer.shortcut = route
             yield
         finally:
-            for layer in layers:
+            for layer in self.routes:
                 layer.shortcut = None
-
-    @torch.no_grad()
-    def _route(self, layer: Linear | StackedLinear) -> Shortcut | None:
-        if layer not in self.routes:
-            bias = None if layer.bias is None else layer.bias.flatten()
-            self.routes[layer] = repeated_linear(layer.weight.flatten(0, -2), bias)
-        return self.routes[layer]
