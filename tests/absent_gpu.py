@@ -25,7 +25,7 @@ CARDS = {
     "A100": (80, card.Card(108, 163 * 1024, False)),
     "RTX3090": (86, card.Card(82, 99 * 1024, False)),
     "L4": (89, card.Card(58, 99 * 1024, False)),
-    "H100": (90, card.Card(132, 227 * 1024, True)),
+    "H100": (90, card.Card(132, 227 * 1024, True, True)),
     "B200": (100, card.Card(148, 227 * 1024, True)),
     "RTX5090": (120, card.Card(170, 99 * 1024, True)),
 }

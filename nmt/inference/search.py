@@ -21,7 +21,7 @@ Ids = list[int]  # a sentence, ending with EOS
 
 # Each step reads all the decoder's weights, so large batches pay. On a CPU, larger temporaries cost what they save.
 BATCH_BYTES = {"cuda": 512 * 2**20, "cpu": 192 * 2**20}
-SPARE_SHARE = 1 / 16  # of a GPU's spare memory, which a batch may take if that is more
+SPARE_SHARE = 1 / 8  # of a GPU's spare memory, which a batch may take if that is more
 FEWEST_DROPPED = {"cuda": 64, "cpu": 1}  # finished sentences leave a batch together, for that copies all the others
 
 
@@ -45,8 +45,8 @@ def beam_search(model: Model, sources: list[Ids], beam_size: int, banned: Sequen
     return translations
 
 
-def negative_log_likelihoods(model: Model, sources: list[Ids], targets: list[Ids]) -> list[float]:
-    """Each target's cost in nats, summed over its tokens in fp64 whatever the model's precision."""
+def negative_log_likelihoods(model: Model, sources: list[Ids], targets: list[Ids]) -> Tensor:
+    """Each target's cost in nats, summed in fp64 whatever the model's precision. It does not wait for a GPU."""
 
     @cache
     def size(source_length: int, target_length: int) -> tuple[int, int]:
@@ -54,12 +54,12 @@ def negative_log_likelihoods(model: Model, sources: list[Ids], targets: list[Ids
         return for_target + 2 * target_length * model.target_vocab_size, for_source
 
     sizes = np.array([size(len(source), len(target)) for source, target in zip(sources, targets, strict=True)])
-    batches, costs = list(_batches(model, sizes.reshape(-1, 2))), np.empty(len(sources))
-    with evaluating(model):  # nothing is read back until all is queued, so a GPU never waits for the host
-        found = [_costs(model, [sources[i] for i in batch], [targets[i] for i in batch]) for batch in batches]
-    for batch, own in zip(batches, found, strict=True):
-        costs[batch] = own.cpu().numpy()
-    return costs.tolist()
+    costs = torch.empty(len(sources), dtype=torch.float64, device=model.device)
+    with evaluating(model):
+        for batch in _batches(model, sizes.reshape(-1, 2)):
+            places = torch.tensor(batch).to(model.device, non_blocking=True)
+            costs[places] = _costs(model, [sources[i] for i in batch], [targets[i] for i in batch])
+    return costs
 
 
 def _costs(model: Model, sources: list[Ids], targets: list[Ids]) -> Tensor:

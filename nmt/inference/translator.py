@@ -100,7 +100,7 @@ class Translator:
             if (tokens := max(map(len, pair))) > MAX_TOKENS:
                 raise UserError(f"Line {number} has {tokens:,} tokens, and the limit for scoring is {MAX_TOKENS:,}.")
         with _explaining_out_of_memory(), self._shortcuts.lent():
-            return negative_log_likelihoods(self.model, source_ids, target_ids)
+            return negative_log_likelihoods(self.model, source_ids, target_ids).tolist()
 
     @cached_property
     def _shortcuts(self) -> Shortcuts:

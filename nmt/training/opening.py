@@ -26,7 +26,8 @@ class Opening:
             selections = islice(self.batches.selections(self.place), self.health.opening_updates)
             pairs, corpus = np.concatenate([each.pairs for each in selections]), self.batches.corpus
             sources, targets = _sentences(corpus.source, pairs), _sentences(corpus.target, pairs)
-            loss = sum(negative_log_likelihoods(updater.weights.model, sources, targets)) / sum(map(len, targets))
+            costs = negative_log_likelihoods(updater.weights.model, sources, targets)
+            loss = costs.sum().item() / sum(map(len, targets))
             self.health.judge_opening(updater.team.gather(loss)[0])
 
 

@@ -92,9 +92,9 @@ class Stepper:
             self._read(*self._unread.popleft())
         self.watch.stop()
         before, work, suspensions = self._since
-        after, total = self.watch.card.joules(), self.throughput.total
-        is_measurable = total.seconds - work.seconds >= SHORTEST_ENERGY_SPAN_S
-        if before is not None and after is not None and is_measurable and self._suspensions == suspensions:
+        total = self.throughput.total
+        after = self.watch.card.joules() if total.seconds - work.seconds >= SHORTEST_ENERGY_SPAN_S else None
+        if before is not None and after is not None and self._suspensions == suspensions:
             self.joules += after - before
             self.metered_sentences += total.sentences - work.sentences
 

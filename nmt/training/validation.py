@@ -38,9 +38,9 @@ def evaluate(model: Model, corpus: Corpus, held_out: HeldOut, beam_size: int) ->
     translations = Translator(model, source, target, corpus.source.longest).translate(held_out.sources, beam_size)
     sources = _encoded(source, held_out.sources, MAX_TOKENS)
     targets = _encoded(target, held_out.targets, MAX_TOKENS)
-    loss = sum(negative_log_likelihoods(model, sources, targets)) / sum(map(len, targets))
+    costs = negative_log_likelihoods(model, sources, targets)  # a GPU computes them while the host counts BLEU
     bleu = metrics.bleu(translations, held_out.references, held_out.language, held_out.bleu_tokenizer)
-    return Evaluation(loss, *bleu, translations, held_out.references)
+    return Evaluation(costs.sum().item() / sum(map(len, targets)), *bleu, translations, held_out.references)
 
 
 def log_evaluation(

@@ -26,7 +26,7 @@ SETTINGS = {
     "A100": [nematus("tf32", 40, 512), transformer("bf16", 512)],
     "RTX3090": [nematus("fp64", 40, 512), transformer("fp64", 128, activation="gelu")],
     "L4": [nematus("fp32", 80, 1024), transformer("tf32", 128, heads=1, norm="post")],
-    "H100": [nematus("fp16", 40, 512), transformer("bf16", 1024)],
+    "H100": [nematus("fp16", 40, 512), transformer("bf16", 1024), transformer("fp32", 128, heads=1)],
     "B200": [transformer("fp16", 512, activation="swish")],
     "RTX5090": [nematus("bf16", 256, 1024), transformer("bf16", 256, heads=1)],
 }

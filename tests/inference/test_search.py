@@ -105,7 +105,7 @@ def test_neighbours_and_batch_size_change_nothing(random_model, seed, batch_byte
     model, sources, targets = random_model(seed, 7), random_sentences(seed, 12), random_sentences(seed + 9, 12, 7)
     assert beam_search(model, sources, 3) == [beam_search(model, [source], 3)[0] for source in sources]
     alone = [costs(model, source, [target]).item() for source, target in zip(sources, targets, strict=True)]
-    assert negative_log_likelihoods(model, sources, targets) == pytest.approx(alone, abs=1e-10)
+    assert negative_log_likelihoods(model, sources, targets).tolist() == pytest.approx(alone, abs=1e-10)
 
 
 def test_batches_stay_within_the_budget_when_the_long_sides_differ(random_model, monkeypatch):
@@ -131,7 +131,7 @@ def test_a_nan_model_gives_empty_translations(random_model):
 
 def test_no_sentences(random_model):
     model = random_model(0, 7)
-    assert beam_search(model, [], 5) == negative_log_likelihoods(model, [], []) == []
+    assert beam_search(model, [], 5) == negative_log_likelihoods(model, [], []).tolist() == []
 
 
 def test_mode_and_random_state_are_left_alone(random_model):
@@ -147,9 +147,9 @@ def test_mode_and_random_state_are_left_alone(random_model):
 @pytest.mark.gpu
 def test_a_gpu_finds_what_a_cpu_finds(random_model):
     model, sources, targets = random_model(0, 7), random_sentences(0, 30), random_sentences(1, 30, 7)
-    translations, scores = beam_search(model, sources, 5), negative_log_likelihoods(model, sources, targets)
+    translations, scores = beam_search(model, sources, 5), negative_log_likelihoods(model, sources, targets).tolist()
     assert beam_search(model.cuda(), sources, 5) == translations
-    assert negative_log_likelihoods(model, sources, targets) == pytest.approx(scores, abs=1e-9)
+    assert negative_log_likelihoods(model, sources, targets).tolist() == pytest.approx(scores, abs=1e-9)
 
 
 @pytest.mark.parametrize("device", KERNEL_DEVICES)
@@ -157,10 +157,10 @@ def test_the_fused_kernels_find_what_the_plain_model_finds(random_model, device,
     monkeypatch.setitem(search.FEWEST_DROPPED, "cpu", 9)  # as on a GPU, finished sentences stay in the batch
     model, sources = random_model(1, 7).to(device), [ids[-3:] for ids in random_sentences(3, 2)]
     expected = beam_search(model, sources, 2, banned=[4])
-    scores = negative_log_likelihoods(model, sources, [[3, 1, 0], [0]])
+    scores = negative_log_likelihoods(model, sources, [[3, 1, 0], [0]]).tolist()
     model.fused_search = True
     assert beam_search(model, sources, 2, banned=[4]) == expected
-    assert negative_log_likelihoods(model, sources, [[3, 1, 0], [0]]) == pytest.approx(scores, abs=1e-10)
+    assert negative_log_likelihoods(model, sources, [[3, 1, 0], [0]]).tolist() == pytest.approx(scores, abs=1e-10)
 
 
 @pytest.mark.parametrize("device", KERNEL_DEVICES)

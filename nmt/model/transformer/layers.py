@@ -109,8 +109,12 @@ class CrossAttention(Block):
         self.input, self.output = Linear(config.dim, config.dim), Linear(config.dim, config.dim)
         self.memory = StackedLinear(2, config.dim, config.dim)  # keys and values, from the encoder's output
 
-    def function(self, x: Tensor, memory: Memory) -> Tensor:
+    def function(self, x: Tensor, memory: Memory, fused: bool = False) -> Tensor:
         """In a search, a sentence's hypotheses share its memory, as if they were its positions."""
+        if fused:
+            from nmt.model.transformer.kernels.fused.search import attend_to_source
+
+            return self.output(attend_to_source(self.input(x), *memory, self.config.head_width))
         queries = self.input(x).reshape(len(memory.visible), -1, self.config.dim)
         return self.output(self.attend(queries, *memory)).view_as(x)
 

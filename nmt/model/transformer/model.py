@@ -38,7 +38,8 @@ class DecoderLayer(nn.Module):
         self.feed_forward = FeedForward(config)
 
     def forward(self, x: Tensor, memory: Memory, past: Past | None) -> Tensor:
-        return self.feed_forward(self.cross_attention(self.attention(x, None, past), memory))
+        fused = past is not None and past.fused
+        return self.feed_forward(self.cross_attention(self.attention(x, None, past), memory, fused))
 
 
 def _final_norm(config: TransformerConfig) -> nn.Module:

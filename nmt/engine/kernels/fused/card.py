@@ -14,6 +14,7 @@ class Card:
     multiprocessors: int
     shared_bytes: int  # the most that one block may use
     launches_early: bool  # programmatic dependent launch, from Hopper on
+    has_quick_fp64: bool = False  # on its tensor cores
 
     @property
     def copies_tiles(self) -> bool:
@@ -26,7 +27,8 @@ def current() -> Card:
     if INTERPRETED:
         return Card(2, 99 * 1024, False)
     facts: Any = torch.cuda.get_device_properties(torch.cuda.current_device())
-    return Card(facts.multi_processor_count, facts.shared_memory_per_block_optin, facts.major >= 9)
+    has_quick_fp64 = "H100" in facts.name or "H200" in facts.name  # by name, for the H20 and H800 are cut down in this
+    return Card(facts.multi_processor_count, facts.shared_memory_per_block_optin, facts.major >= 9, has_quick_fp64)
 
 
 def early() -> dict[str, bool]:

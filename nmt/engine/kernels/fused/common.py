@@ -41,9 +41,14 @@ def rounded(x, PRECISION: tl.constexpr):
 
 @triton.jit
 def dot(a, b, total, PRECISION: tl.constexpr):
-    """total + a @ b, summed in at least float32. `total` may be None."""
+    """total + a @ b, summed in at least float32. `total` may be None. "fp64" multiplies float32 values in float64."""
     wide: tl.constexpr = tl.float64 if a.dtype == tl.float64 else tl.float32
-    return tl.dot(rounded(a, PRECISION), rounded(b, PRECISION), total, PRECISION, out_dtype=wide)
+    if PRECISION == "fp64":
+        product = tl.dot(a.to(tl.float64), b.to(tl.float64), None, "ieee", out_dtype=tl.float64).to(wide)
+        total = product if total is None else total + product
+    else:
+        total = tl.dot(rounded(a, PRECISION), rounded(b, PRECISION), total, PRECISION, out_dtype=wide)
+    return total
 
 
 @triton.jit

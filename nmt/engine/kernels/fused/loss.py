@@ -6,7 +6,7 @@ from torch import Tensor
 
 from nmt.engine.kernels.fused import tiles
 from nmt.engine.kernels.fused.common import INTERPRETED, load, prefetch, widen, zeros_for
-from nmt.engine.kernels.fused.matmul import column_sums, matmul
+from nmt.engine.kernels.fused.matmul import column_sums, has_quick_epilogue, matmul
 from nmt.engine.kernels.layout import Objective, OutputLayer
 
 HEADROOM = tl.constexpr(15)  # the likeliest word's odds are 2 to this, at the top of float16's range
@@ -61,17 +61,24 @@ def _store_cost(pointer, label, chosen, normalizer, total, SMOOTHING: tl.constex
 
 
 @triton.jit
+def _logits(row, BIAS, n, inside):
+    return load(row + n, inside) if BIAS is None else load(row + n, inside) + load(BIAS + n, inside)
+
+
+@triton.jit
 def cross_entropy_kernel(
-    LOGITS, LABELS, COSTS, LOSS_SCALE, SENTENCES,
+    LOGITS, LABELS, COSTS, LOSS_SCALE, SENTENCES, BIAS,
     WORDS: tl.constexpr, WIDTH: tl.constexpr, SMOOTHING: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """Two sweeps over one token's row; the second finds it in the cache."""
+    """Two sweeps over one token's row; the second finds it in the cache. `BIAS` is None if the logits include it."""
     row, label, chosen = _token(LOGITS, LABELS, tl.program_id(0), WIDTH)
+    if BIAS is not None:
+        chosen += load(BIAS + label, label >= 0)
     zero, words = zeros_for(LOGITS, ()), tl.where(label >= 0, WORDS, 0)
     top, odds, total = zero - float("inf"), zero, zero
     for first in range(0, words, BLOCK):
         n = first + tl.arange(0, BLOCK)
-        x = load(row + n, n < WIDTH)
+        x = _logits(row, BIAS, n, n < WIDTH)
         if SMOOTHING > 0:
             total += tl.sum(x)  # padded columns hold zeros
         x = tl.where(n < WORDS, x, -float("inf"))
@@ -81,7 +88,7 @@ def cross_entropy_kernel(
     _store_cost(COSTS + tl.program_id(0), label, chosen, normalizer, total, SMOOTHING, WORDS)
     for first in range(0, WIDTH, BLOCK):
         n = first + tl.arange(0, BLOCK)
-        excess = tl.exp(load(row + n, n < tl.where(label >= 0, WIDTH, 0)) - normalizer) - SMOOTHING / WORDS
+        excess = tl.exp(_logits(row, BIAS, n, n < tl.where(label >= 0, WIDTH, 0)) - normalizer) - SMOOTHING / WORDS
         excess = tl.where(n == label, excess - (1 - SMOOTHING), excess)
         tl.store(row + n, tl.where(n < words, excess * weight, 0.0), n < WIDTH)
 
@@ -126,10 +133,11 @@ def predict(
     (weight, bias, d_bias, words), (smoothing, loss_scale, sentences) = layer, objective
     tokens, width = d_logits.shape
     block, warps, blocks = tiles.loss(width, d_logits.dtype)
-    matmul(hidden, weight.T, d_logits, bias)
+    early_bias, late_bias = (bias, None) if has_quick_epilogue(d_logits.dtype) else (None, bias)
+    matmul(hidden, weight.T, d_logits, early_bias)
     arguments, sizes = (d_logits, labels, costs, loss_scale, sentences), (words, width, smoothing, block)
     if blocks:
         short_rows_kernel[(min(blocks, tokens),)](*arguments, d_bias.zero_(), tokens, *sizes, num_warps=warps)
     else:
-        cross_entropy_kernel[(tokens,)](*arguments, *sizes, num_warps=warps)
+        cross_entropy_kernel[(tokens,)](*arguments, late_bias, *sizes, num_warps=warps)
         column_sums(d_logits, d_bias)

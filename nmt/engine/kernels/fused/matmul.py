@@ -11,14 +11,26 @@ from nmt.engine.kernels.fused import tiles
 from nmt.engine.kernels.fused.common import load, zeros_for
 
 
+def has_quick_epilogue(dtype: torch.dtype) -> bool:
+    """Asked to add a bias in fp64, cuBLAS takes a kernel that is half as fast on an H100."""
+    return dtype != torch.float64
+
+
 def matmul(a: Tensor, b: Tensor, out: Tensor, add: Tensor | None = None) -> None:
     if not a.is_cuda:  # under Triton's interpreter, which has no product that widens
         a, b = a.to(out.dtype), b.to(out.dtype)
     wider: dict[str, Any] = {} if out.dtype == a.dtype else {"out_dtype": out.dtype}
-    if add is None:
-        (torch.bmm if a.dim() == 3 else torch.mm)(a, b, **wider, out=out)
-    else:
+    if add is not None and add.dim() == 1 and not has_quick_epilogue(out.dtype):
+        torch.mm(a, b, out=out).add_(add)
+    elif add is not None:
         torch.addmm(add, a, b, **wider, out=out)
+    elif a.dim() == 2:
+        torch.mm(a, b, **wider, out=out)
+    elif tiles.multiplies_in_turn(a.dtype, out[0].numel()):
+        for parts in zip(a, b, out, strict=True):
+            matmul(*parts)
+    else:
+        torch.bmm(a, b, **wider, out=out)
 
 
 @triton.jit(do_not_specialize=["rows"])

@@ -4,6 +4,7 @@ import torch
 import triton
 
 from nmt.engine.kernels.fused import card
+from nmt.engine.kernels.fused.common import dot_precision
 
 
 def loss(width: int, dtype: torch.dtype) -> tuple[int, int, int]:
@@ -13,6 +14,11 @@ def loss(width: int, dtype: torch.dtype) -> tuple[int, int, int]:
         return block, min(max(block // 1024, 4), 16), max(min(16384 // block, 4), 1) * card.current().multiprocessors
     block = min(block, 32768 // max(dtype.itemsize, 2))
     return block, min(max(block * dtype.itemsize // 2048, 4), 16), 0
+
+
+def multiplies_in_turn(dtype: torch.dtype, outputs: int) -> bool:
+    """For stacked matrices. In fp32 and fp64, cuBLAS's batched kernels have smaller tiles than large ones deserve."""
+    return dtype.itemsize > 2 and dot_precision(dtype) == "ieee" and outputs >= 2**19
 
 
 def column_sums(width: int, dtype: torch.dtype) -> tuple[int, int]:

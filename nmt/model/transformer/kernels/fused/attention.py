@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nmt.engine.kernels.fused.common import await_previous_kernel, dot, dot_precision, load, widen, zeros_for
+from nmt.engine.kernels.fused.common import await_previous_kernel, dot, load, widen, zeros_for
 from nmt.model.transformer.kernels.fused import tiles
 from nmt.model.transformer.kernels.fused.sums import add_column_sums
 from nmt.model.transformer.kernels.layout import Attended, BiasSums, Pairing, Projections
@@ -252,7 +252,7 @@ def _launch(kernel: Any, pairing: Pairing, inputs: Projections, *tensors: object
     count = triton.cdiv(tokens, int(tile.rows * USUAL_FILL) if pairing.short else tile.rows)
     kernel[(count * pairing.heads * triton.cdiv(pairing.head_width, tile.columns),)](
         *inputs, *tensors, tuple(pairing.queries), tuple(pairing.keys), inputs.queries.stride(0), inputs.keys.stride(0),
-        width, pairing.heads, pairing.head_width, pairing.causal, PRECISION=dot_precision(dtype),
+        width, pairing.heads, pairing.head_width, pairing.causal, PRECISION=tiles.attention_precision(dtype),
         **tile.options(), **options,
     )  # fmt: skip
 

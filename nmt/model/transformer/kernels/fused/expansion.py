@@ -8,10 +8,12 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from nmt.engine.kernels.fused import card, matmul
 from nmt.engine.kernels.fused.common import await_previous_kernel, load, widen
+from nmt.engine.kernels.fused.matmul import has_quick_epilogue
 from nmt.model.transformer.kernels.fused import tiles
 from nmt.model.transformer.kernels.fused.sums import add_column_sums
 from nmt.model.transformer.kernels.layout import Expansion, Sums
 
+BLOCK = 2048
 ROOT_HALF, NORMAL_PEAK = tl.constexpr(0.7071067811865476), tl.constexpr(0.3989422804014327)
 
 
@@ -39,6 +41,14 @@ def activation_kernel(X, HIDDEN, size, ACTIVATION: tl.constexpr, BLOCK: tl.const
     await_previous_kernel(EARLY)
     x = load(X + i, i < size)
     tl.store(HIDDEN + i, x * _gate(x, ACTIVATION), i < size)
+
+
+@triton.jit
+def biased_relu_kernel(HIDDEN, BIAS, size, WIDTH: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr):
+    i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    await_previous_kernel(EARLY)
+    x = load(HIDDEN + i, i < size) + load(BIAS + i % WIDTH, i < size)
+    tl.store(HIDDEN + i, tl.where(x < 0, 0.0, x), i < size)  # NaN stays
 
 
 @triton.jit(do_not_specialize=["tokens"])
@@ -74,13 +84,16 @@ def expand_backward_kernel(
 
 
 def expand(x: Tensor, weight: Tensor, bias: Tensor, expansion: Expansion) -> None:
-    activation, hidden, kept = expansion
-    if activation == "relu":
-        torch.ops.aten._addmm_activation.out(bias, x, weight.T, out=hidden)  # in cuBLAS's epilogue
+    (activation, hidden, kept), size = expansion, expansion.hidden.numel()
+    grid = (triton.cdiv(size, BLOCK),)
+    if activation == "relu" and has_quick_epilogue(x.dtype):
+        torch.ops.aten._addmm_activation.out(bias, x, weight.T, out=hidden)
+    elif activation == "relu":
+        matmul(x, weight.T, hidden)
+        biased_relu_kernel[grid](hidden, bias, size, len(bias), BLOCK, **card.early())
     else:
         matmul(x, weight.T, kept, bias)
-        size = hidden.numel()
-        activation_kernel[(triton.cdiv(size, 2048),)](kept, hidden, size, activation, 2048, **card.early())
+        activation_kernel[grid](kept, hidden, size, activation, BLOCK, **card.early())
 
 
 def expand_backward(d_output: Tensor, weight: Tensor, expansion: Expansion, d_bias: Sums) -> None:
@@ -96,6 +109,7 @@ def expand_backward(d_output: Tensor, weight: Tensor, expansion: Expansion, d_bi
             left, right, *wide, d_bias, d_bias.stride(0), depth, width, activation, BK=tile.depth, **tile.options()
         )
     else:
+        product = torch.mm(d_output, weight, out=None if kept is d_hidden else d_hidden)
         activation_backward_kernel[grid](
-            d_output @ weight, kept, d_hidden, d_bias, tokens, d_bias.stride(0), width, activation, **tile.options()
+            product, kept, d_hidden, d_bias, tokens, d_bias.stride(0), width, activation, **tile.options()
         )

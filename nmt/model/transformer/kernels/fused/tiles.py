@@ -6,6 +6,7 @@ import torch
 import triton
 
 from nmt.engine.kernels.fused import card
+from nmt.engine.kernels.fused.common import dot_precision
 
 
 class Tile(NamedTuple):
@@ -29,7 +30,7 @@ def join(width: int) -> Tile:
 def join_backward(tokens: int, width: int, dtype: torch.dtype) -> tuple[Tile, int]:
     """With the number of blocks. No two warps hold different rows: summing across them would double the time."""
     columns = triton.next_power_of_2(width)
-    values = 1024 if dtype.itemsize <= 4 else 512  # a warp's
+    values = 1024 if dtype.itemsize <= 4 else 256  # a warp's
     stages = 3 if columns * dtype.itemsize <= 8192 else 1
     tile = Tile(max(values // columns, 1), columns, min(max(columns // values, 1), 16), stages=stages)
     return tile, min(triton.cdiv(tokens, tile.rows), card.current().multiprocessors * max(4 // tile.warps, 2))
@@ -47,7 +48,13 @@ def attention(head_width: int, dtype: torch.dtype, short: bool = True, backward:
     """Tokens, and the columns of a head that one block takes. A wider head is shared between blocks."""
     columns = max(triton.next_power_of_2(head_width), 16)
     if dtype.itemsize > 2:
-        return Tile(32, min(columns, 256 // dtype.itemsize), 4)
+        return Tile(32, min(columns, 64), 4)
     registers = (128 if backward else 96) if short and columns <= 64 else None
     most = 128 if card.current().shared_bytes >= 128 * 1024 else 64
     return Tile(64, min(columns, most), 4, registers=registers)
+
+
+def attention_precision(dtype: torch.dtype) -> str:
+    """Tensor cores have no fp32. Where their fp64 is quick, it is both twice as fast here and more exact."""
+    is_fp32 = dtype == torch.float32 and dot_precision(dtype) == "ieee"
+    return "fp64" if is_fp32 and card.current().has_quick_fp64 else dot_precision(dtype)
