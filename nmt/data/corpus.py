@@ -1,6 +1,6 @@
 """A prepared corpus: what the rest of the project sees of the data."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -15,7 +15,7 @@ def before_eos(ids: list[int]) -> list[int]:
     return ids[: ids.index(EOS)] if EOS in ids else ids
 
 
-class Tokenizer(Protocol):
+class Tokenizer(Hashable, Protocol):
     banned_ids: tuple[int, ...]  # search must never emit these
     normal_form: NormalForm | None  # `encode` brings text into it first
 

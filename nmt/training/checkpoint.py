@@ -17,8 +17,11 @@ from nmt.stored_config import up_to_date
 __all__ = ["Checkpoint", "keep_copy_of_last", "load", "save"]
 
 
-def save(folder: Path, which: Which, checkpoint: Checkpoint) -> None:
-    """Replace the run's checkpoint whole or not at all. Raises FloatingPointError for non-finite weights."""
+def save(folder: Path, which: Which, checkpoint: Checkpoint) -> dict[str, Tensor]:
+    """Replace the run's checkpoint whole or not at all. Raises FloatingPointError for non-finite weights.
+
+    Gives the copy of the weights that it made on the host.
+    """
     path = checkpoint_path(folder, which)
     content = _portable({"format": FORMAT, "version": VERSION} | vars(checkpoint), {})
     for name, weight in content["weights"].items():
@@ -28,6 +31,7 @@ def save(folder: Path, which: Which, checkpoint: Checkpoint) -> None:
         with_retries(partial(_write, path, content))
     except OSError as error:
         raise UserError(f"Cannot save {path}: {error.strerror}. Any earlier checkpoint is untouched.") from error
+    return content["weights"]
 
 
 def load(folder: Path, which: Which) -> Checkpoint:

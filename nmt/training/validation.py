@@ -1,9 +1,10 @@
 """Judging the model on held-out text while it trains, and showing the result in TensorBoard."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import cast
 
-from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard import FileWriter, SummaryWriter
 
 from nmt.data.corpus import EOS, Corpus, HeldOut, Tokenizer
 from nmt.data.text import one_line
@@ -11,7 +12,7 @@ from nmt.inference import metrics
 from nmt.inference.search import Ids, evaluating, negative_log_likelihoods, padded
 from nmt.inference.translator import MAX_TOKENS, Translator
 from nmt.model.interface import Model
-from nmt.training.attention_picture import attention_picture
+from nmt.training.attention_picture import as_summary, attention_picture
 
 SAMPLES = 5
 PICTURES = 2
@@ -36,8 +37,7 @@ def evaluate(model: Model, corpus: Corpus, held_out: HeldOut, beam_size: int) ->
     """Leaves the model's mode and torch's random state as they were."""
     source, target = corpus.source.tokenizer, corpus.target.tokenizer
     translations = Translator(model, source, target, corpus.source.longest).translate(held_out.sources, beam_size)
-    sources = _encoded(source, held_out.sources, MAX_TOKENS)
-    targets = _encoded(target, held_out.targets, MAX_TOKENS)
+    sources, targets = _scored(source, tuple(held_out.sources)), _scored(target, tuple(held_out.targets))
     costs = negative_log_likelihoods(model, sources, targets)  # a GPU computes them while the host counts BLEU
     bleu = metrics.bleu(translations, held_out.references, held_out.language, held_out.bleu_tokenizer)
     return Evaluation(costs.sum().item() / sum(map(len, targets)), *bleu, translations, held_out.references)
@@ -86,7 +86,12 @@ def _log_attention(
         picture = attention_picture(
             alignment, corpus.source.tokenizer.pieces(source), corpus.target.tokenizer.pieces(target)
         )
-        writer.add_image(f"valid/attention_{index + 1}", picture, step, dataformats="HWC")
+        cast(FileWriter, writer.file_writer).add_summary(as_summary(f"valid/attention_{index + 1}", picture), step)
+
+
+@lru_cache(maxsize=2)  # training validates on the same two sides again and again
+def _scored(tokenizer: Tokenizer, lines: tuple[str, ...]) -> list[Ids]:
+    return _encoded(tokenizer, list(lines), MAX_TOKENS)
 
 
 def _encoded(tokenizer: Tokenizer, lines: list[str], limit: int) -> list[Ids]:

@@ -43,10 +43,11 @@ class Validator:
             self.knows_best_score = True
         found = self._evaluate(held_out)
         is_best = quality.is_beaten_by(found.bleu, found.loss) and not state.health.looks_diverged
-        if is_best:
+        if is_best and self.config.saves_checkpoints:
+            best_so_far = snapshot(self.config, self.corpus, self.updater, None)
+            self.best_weights = checkpoint.save(self.folder, "best", best_so_far)
+        elif is_best:
             self.best_weights = self._copy_of_weights()
-            if self.config.saves_checkpoints:
-                checkpoint.save(self.folder, "best", snapshot(self.config, self.corpus, self.updater, None))
         quality.observe(found.bleu, found.loss, state.steps, seconds, self.config.validation)
         if is_best:
             quality.set_best(found.bleu, found.loss)

@@ -89,6 +89,7 @@ def test_tensorboard_gets_curves_samples_and_pictures(model_and_corpus, tmp_path
 
 def test_a_picture_has_target_rows_and_source_columns():
     picture = attention_picture(np.array([[0, 0, 1], [1, 0, np.nan]]), ["", "", "▁Tür"], ["door", ""])
+    picture = np.asarray(picture.convert("RGB"))
     centres = picture[MARGIN + CELL // 2 :: CELL, MARGIN + CELL // 2 :: CELL]
     assert (centres == INK).all(-1).tolist() == [[False, False, True], [True, False, False]]
     above, beside = picture[:MARGIN, MARGIN:], picture[MARGIN:, :MARGIN]

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -15,14 +16,18 @@ from triton.runtime.jit import JITFunction
 MOST_THREADS = 16
 
 
-def get_ready() -> None:
+@cache
+def get_ready() -> threading.Thread:
     """Before it looks for any kernel in its cache, Triton hashes its own library. That can be done meanwhile."""
-    threading.Thread(target=triton_key).start()
+    hashing = threading.Thread(target=triton_key)
+    hashing.start()
+    return hashing
 
 
 @contextmanager
 def compiling_instead_of_launching() -> Iterator[None]:
     """No Triton kernel runs inside. Afterwards, all that would have run are compiled and loaded."""
+    get_ready().join()  # or the first kernel would begin the hash again
     launch, kernels = JITFunction.run, set()
 
     def compile_only(function: JITFunction, *arguments: Any, warmup: bool, **options: Any) -> None:
