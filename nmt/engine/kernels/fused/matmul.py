@@ -21,7 +21,7 @@ def matmul(a: Tensor, b: Tensor, out: Tensor, add: Tensor | None = None) -> None
         a, b = a.to(out.dtype), b.to(out.dtype)
     wider: dict[str, Any] = {} if out.dtype == a.dtype else {"out_dtype": out.dtype}
     if add is not None and add.dim() == 1 and not has_quick_epilogue(out.dtype):
-        torch.mm(a, b, out=out).add_(add)
+        torch.addmm(out.copy_(add), a, b, out=out)
     elif add is not None:
         torch.addmm(add, a, b, **wider, out=out)
     elif a.dim() == 2:

@@ -17,8 +17,8 @@ def loss(width: int, dtype: torch.dtype) -> tuple[int, int, int]:
 
 
 def multiplies_in_turn(dtype: torch.dtype, outputs: int) -> bool:
-    """For stacked matrices. In fp32 and fp64, cuBLAS's batched kernels have smaller tiles than large ones deserve."""
-    return dtype.itemsize > 2 and dot_precision(dtype) == "ieee" and outputs >= 2**19
+    """For stacked matrices. In fp32, cuBLAS's batched kernel has smaller tiles than large ones deserve."""
+    return dtype == torch.float32 and dot_precision(dtype) == "ieee" and outputs >= 512 * 512
 
 
 def column_sums(width: int, dtype: torch.dtype) -> tuple[int, int]:
