@@ -39,5 +39,7 @@ def test_kernels_compile_and_fit(card):
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     kernels = json.loads(done.stdout)
-    assert {"adam_kernel", "short_backward_kernel", "long_keys_backward_kernel"} <= {name for name, _ in kernels}
+    names = {name for name, _ in kernels}
+    assert {"adam_kernel", "short_backward_kernel", "long_keys_backward_kernel"} <= names
+    assert ("projection_kernel" in names) == (card in ("H100", "B200"))
     assert not [kernel for kernel in kernels if kernel[1] > 1024 * LIMITS[card]]

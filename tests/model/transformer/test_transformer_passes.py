@@ -24,6 +24,7 @@ from nmt.engine.config import OptimConfig
 from nmt.model.transformer.config import TransformerConfig
 from nmt.model.transformer.kernels import load_kernels
 from nmt.model.transformer.kernels.layout import Dropout, Expansion, Joint
+from nmt.model.transformer.layers import ACTIVATIONS
 from nmt.model.transformer.passes.packing import Packer, token_counts
 
 SMOOTHED = OptimConfig(label_smoothing=0.1)
@@ -41,8 +42,9 @@ def config(**settings):
         ("fp16", full(5, 9, 7), {"decoder_layers": 2}),
         ("fp32", full(4, 21, 6), {"norm": "post", "activation": "swish", "share_embeddings": True}),
         ("fp64", full(2, 40, 35), {"dim": 35, "heads": 1, "activation": "gelu", "tie_embeddings": False}),
+        ("fp64", full(3, 5, 4), {}),
     ],
-    ids=["short sentences", "post-norm", "long sentences and a wide head"],
+    ids=["short sentences", "post-norm", "long sentences and a wide head", "biases added late"],
 )
 def test_gradients_at_odd_sizes(backend, precision, shape, settings):
     check_gradients(backend, precision, shape, (23, 23), config(**settings), optim=SMOOTHED)
@@ -132,6 +134,32 @@ def test_a_relus_gradient_passes_only_where_it_was_open(backend, device):
     d_hidden, sums = torch.empty_like(hidden), torch.zeros(ops.SUM_COPIES, 192, device=device)
     ops.expand_backward(d_output.to(device), weight.to(device), Expansion("relu", hidden, d_hidden), sums)
     assert_close({"all": d_hidden.cpu(), "bias": sums.sum(0).cpu()}, {"all": expected, "bias": expected.sum(0)}, 1e-3)
+
+
+@both_kernels
+@pytest.mark.parametrize(("tokens", "width"), [(1, 64), (67, 128), (131, 128), (131, 192), (300, 256)])
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_products_of_every_tile_stay_within_their_tokens(backend, device, tokens, width, activation):
+    tokens *= 1 if device == CPU else 19  # a real card takes more to fill
+    shapes, generator = ((tokens, 128), (width, 128), (width,)), torch.manual_seed(0)
+    x, weight, bias = (torch.randn(shape, generator=generator).half().to(device) for shape in shapes)
+    ops, found = load_kernels(backend.kernels), x.new_full((3, tokens + 1, width), 7)
+    ops.expand(x, weight, bias, Expansion(activation, found[0, :-1], found[1, :-1]))
+    ops.project(x, weight.T.contiguous(), found[2, :-1])
+    product = x.double() @ weight.double().T
+    expected = {0: ACTIVATIONS[activation](product + bias), 2: product}
+    expected |= {} if activation == "relu" else {1: product + bias}
+    assert_close({part: found[part, :-1].cpu() for part in expected}, {k: v.cpu() for k, v in expected.items()}, 1e-3)
+    assert (found[:, -1] == 7).all()
+
+
+@both_kernels
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
+def test_a_relu_passes_nan_on(backend, device, dtype):
+    x, weight, bias = (torch.ones(shape, dtype=dtype, device=device) for shape in ((2, 64), (64, 64), (64,)))
+    x[1, 0], hidden = torch.nan, torch.empty_like(x)
+    load_kernels(backend.kernels).expand(x, weight, bias, Expansion("relu", hidden, torch.empty_like(x)))
+    assert (hidden[0] == 65).all() and hidden[1].isnan().all()
 
 
 # Activations are smooth here, and a post-norm's input is small. A ReLU that rounding flips, or a saturated softmax,

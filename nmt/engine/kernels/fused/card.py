@@ -21,6 +21,11 @@ class Card:
         """Whether it has the tensor memory accelerator, which came with that. The interpreter imitates it."""
         return self.launches_early or bool(INTERPRETED)
 
+    @property
+    def has_early_products(self) -> bool:
+        """Whether a product with a deep pipeline has room to start beside the kernel before it."""
+        return (self.launches_early and self.shared_bytes >= 200 * 1024) or bool(INTERPRETED)
+
 
 @cache
 def current() -> Card:

@@ -79,8 +79,8 @@ def prefetch(pointers):
 def await_previous_kernel(EARLY: tl.constexpr):
     """With EARLY, a kernel starts while the previous one still runs, and stops here until that has finished.
 
-    Before this point it may only load what was written before the recurrence began: weights, keys,
-    saved gates. Every recurrence begins with an ordinary launch, which makes those visible.
+    Before this point it may only load what was written before the last ordinary launch: weights, the batch, keys,
+    what the forward pass saved. Every recurrence and every stack of layers begins with such a launch.
     """
     if EARLY:
         tl.extra.cuda.gdc_wait()

@@ -38,11 +38,12 @@ class BlockPasses(ABC):
 
     def forward(self, layer: int, size: Size, x: Tensor, out: Tensor) -> None:
         self.to_middle(layer, size, x)
-        self.ops.matmul(self.middle[layer, : size.tokens], self.output[layer].T, out, self.output_bias[layer].value)
+        middle = self.middle[layer, : size.tokens]
+        self.layer_ops.project(middle, self.output[layer].T, out, self.output_bias[layer].value)
 
     def backward(self, layer: int, size: Size, d_out: Tensor, d_x: Tensor) -> None:
         self.to_middle_backward(layer, size, d_out, d_x)
-        self.ops.matmul(self.d_projected[layer, : size.tokens], self.input[layer], d_x)
+        self.layer_ops.project(self.d_projected[layer, : size.tokens], self.input[layer], d_x)
 
     def weight_gradients(self, xs: Tensor, d_outs: Tensor) -> None:
         """From all layers' inputs, and the gradients of their outputs."""
@@ -105,11 +106,11 @@ class SelfAttentionPasses(BlockPasses):
 
     def to_middle(self, layer: int, size: Size, x: Tensor) -> None:
         tokens = size.tokens
-        self.ops.matmul(x, self.input[layer].T, self.projected[layer, :tokens], self.input_bias[layer].value)
+        self.layer_ops.project(x, self.input[layer].T, self.projected[layer, :tokens], self.input_bias[layer].value)
         self.layer_ops.attend(self.pairing(size), self.projections(layer, tokens), self._attended(layer, tokens))
 
     def to_middle_backward(self, layer: int, size: Size, d_out: Tensor, scratch: Tensor) -> None:
-        self.ops.matmul(d_out, self.output[layer], scratch)
+        self.layer_ops.project(d_out, self.output[layer], scratch)
         self.layer_ops.attend_backward(
             self.pairing(size),
             self.projections(layer, size.tokens),
@@ -146,7 +147,8 @@ class CrossAttentionPasses(SelfAttentionPasses):
         return BiasSums(self.input_bias[layer].sums, self.memory_biases[layer].sums.chunk(2, 1)[1])
 
     def remember(self, encoded: Tensor) -> None:
-        self.space.linear(encoded, "decoder.cross_attention.memory", self.memory[: len(encoded)], self.whole_bias)
+        weight = self.space.blocks["decoder.cross_attention.memory"].value
+        self.layer_ops.project(encoded, weight.T, self.memory[: len(encoded)], self.whole_bias)
 
     def remember_backward(self, d_encoded: Tensor) -> None:
         self.space.input_gradient(self.d_memory[: len(d_encoded)], "decoder.cross_attention.memory", d_encoded)

@@ -1,6 +1,7 @@
 """The order of the stages, and which of them run beside the layers."""
 
 from collections.abc import Iterator
+from math import log2
 from typing import ClassVar
 
 import torch
@@ -43,7 +44,10 @@ class TransformerPasses:
         return self.space.packer.rehearsals()
 
     def kernel_samples(self) -> list[Batch]:
-        return self.rehearsals()[:2]  # of short and of long sentences
+        """The largest, of short and of long sentences. Then two for each doubling of the tokens, which decide tiles."""
+        batches = self.rehearsals()
+        sizes = {round(2 * log2(len(batch.target.ids))): batch for batch in batches if batch.shape.target_steps == 1}
+        return [*batches[:2], *sizes.values()]
 
     def compute(self, packed: Packed, complete: Complete) -> None:
         with self.space.packer.inbox.holding(packed.buffer):

@@ -3,6 +3,7 @@
 from nmt.model.transformer.kernels.fused.attention import attend, attend_backward, tile_tokens
 from nmt.model.transformer.kernels.fused.expansion import expand, expand_backward
 from nmt.model.transformer.kernels.fused.joint import join, join_backward
+from nmt.model.transformer.kernels.fused.projection import project
 from nmt.model.transformer.kernels.fused.sums import SUM_COPIES
 
 __all__ = [
@@ -13,5 +14,6 @@ __all__ = [
     "expand_backward",
     "join",
     "join_backward",
+    "project",
     "tile_tokens",
 ]

@@ -2,6 +2,7 @@
 
 If every sentence fits a tile, one block does a tile's whole work each way. Otherwise blocks sweep over tiles, as in
 FlashAttention. A block takes `BN` columns of one head. If the head is wider, scores are summed over all its parts.
+With `AHEAD`, a block fetches what earlier stages left while the product before it still runs.
 """
 
 from typing import Any
@@ -102,18 +103,21 @@ def _softmax(products, seen, HEAD: tl.constexpr):
 @triton.jit
 def attend_kernel(
     Q, K, V, OUT, NORMALIZERS, ASKING, ASKED, q_stride: tl.constexpr, k_stride: tl.constexpr, WIDTH: tl.constexpr,
-    HEADS: tl.constexpr, HEAD: tl.constexpr, CAUSAL: tl.constexpr, SHORT: tl.constexpr,
+    HEADS: tl.constexpr, HEAD: tl.constexpr, CAUSAL: tl.constexpr, SHORT: tl.constexpr, AHEAD: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, PRECISION: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
     first_tile, step, head, n = _place(HEADS, HEAD, BN)
     Q, K, V, OUT = Q + head * HEAD, K + head * HEAD, V + head * HEAD, OUT + head * HEAD
     count = tl.load(ASKING[3])
-    await_previous_kernel(EARLY)
+    await_previous_kernel(EARLY and not AHEAD)
     for tile in range(first_tile, count, step):
         asking = _tile(ASKING, tile, BM)
+        if AHEAD:
+            asked = _tile(ASKED, tile, BM)
+            await_previous_kernel(EARLY)
         q = _read(Q, q_stride, asking, n, HEAD)
         if SHORT:
-            asked = _tile(ASKED, tile, BM)
+            asked = asked if AHEAD else _tile(ASKED, tile, BM)
             k, v = _read(K, k_stride, asked, n, HEAD), _read(V, k_stride, asked, n, HEAD)
             products = _products(q, k, Q, q_stride, asking, K, k_stride, asked, n, HEAD, PRECISION)
             mixed = dot(_softmax(products, _seen(asking, asked, CAUSAL), HEAD).to(v.dtype), v, None, PRECISION)
@@ -145,18 +149,20 @@ def _by_head(tokens, head, HEADS: tl.constexpr):
 def short_backward_kernel(
     Q, K, V, D_OUT, D_Q, D_K, D_V, Q_SUMS, V_SUMS, sums_stride, ASKING, ASKED,
     q_stride: tl.constexpr, k_stride: tl.constexpr, WIDTH: tl.constexpr,
-    HEADS: tl.constexpr, HEAD: tl.constexpr, CAUSAL: tl.constexpr,
+    HEADS: tl.constexpr, HEAD: tl.constexpr, CAUSAL: tl.constexpr, AHEAD: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, PRECISION: tl.constexpr, EARLY: tl.constexpr,
 ):  # fmt: skip
     """The softmax is computed again, which is cheaper than reading it."""
     first_tile, step, head, n = _place(HEADS, HEAD, BN)
     column, count = head * HEAD, tl.load(ASKING[3])
     Q, K, V, D_OUT = Q + column, K + column, V + column, D_OUT + column
-    await_previous_kernel(EARLY)
+    await_previous_kernel(EARLY and not AHEAD)
     for tile in range(first_tile, count, step):
         asking, asked = _tile(ASKING, tile, BM), _tile(ASKED, tile, BM)
-        q, d_out = _read(Q, q_stride, asking, n, HEAD), _read(D_OUT, WIDTH, asking, n, HEAD)
+        q = _read(Q, q_stride, asking, n, HEAD)
         k, v = _read(K, k_stride, asked, n, HEAD), _read(V, k_stride, asked, n, HEAD)
+        await_previous_kernel(EARLY and AHEAD)
+        d_out = _read(D_OUT, WIDTH, asking, n, HEAD)
         products = _products(q, k, Q, q_stride, asking, K, k_stride, asked, n, HEAD, PRECISION)
         weights = _softmax(products, _seen(asking, asked, CAUSAL), HEAD)
         d_weights = _products(d_out, v, D_OUT, WIDTH, asking, V, k_stride, asked, n, HEAD, PRECISION)
@@ -248,7 +254,8 @@ def tile_tokens(dtype: torch.dtype) -> int:
 
 def _launch(kernel: Any, pairing: Pairing, inputs: Projections, *tensors: object, **options: object) -> None:
     (tokens, width), dtype = inputs.queries.shape, inputs.queries.dtype
-    tile = tiles.attention(pairing.head_width, dtype, pairing.short, backward=kernel is not attend_kernel)
+    is_roomy = kernel is not attend_kernel or bool(options["AHEAD"])
+    tile = tiles.attention(pairing.head_width, dtype, pairing.short, is_roomy)
     count = triton.cdiv(tokens, int(tile.rows * USUAL_FILL) if pairing.short else tile.rows)
     kernel[(count * pairing.heads * triton.cdiv(pairing.head_width, tile.columns),)](
         *inputs, *tensors, tuple(pairing.queries), tuple(pairing.keys), inputs.queries.stride(0), inputs.keys.stride(0),
@@ -257,8 +264,14 @@ def _launch(kernel: Any, pairing: Pairing, inputs: Projections, *tensors: object
     )  # fmt: skip
 
 
+def _fetches_ahead(pairing: Pairing, queries: Tensor) -> bool:
+    """Only after a product of ours, since cuBLAS's kernels let none start early."""
+    tokens, width = queries.shape
+    return pairing.short and tiles.projection(tokens, (width, width), queries.dtype) is not None
+
+
 def attend(pairing: Pairing, inputs: Projections, out: Attended) -> None:
-    _launch(attend_kernel, pairing, inputs, *out, SHORT=pairing.short)
+    _launch(attend_kernel, pairing, inputs, *out, SHORT=pairing.short, AHEAD=_fetches_ahead(pairing, inputs.queries))
 
 
 def attend_backward(
@@ -266,7 +279,8 @@ def attend_backward(
 ) -> None:
     stride = sums.queries.stride(0)
     if pairing.short:
-        _launch(short_backward_kernel, pairing, inputs, d_mixed, *d, *sums, stride)
+        ahead = _fetches_ahead(pairing, inputs.queries)
+        _launch(short_backward_kernel, pairing, inputs, d_mixed, *d, *sums, stride, AHEAD=ahead)
     else:
         kept = d_mixed, out.normalizers, torch.empty_like(out.normalizers)
         _launch(long_queries_backward_kernel, pairing, inputs, out.mixed, *kept, d.queries, sums.queries, stride)

@@ -48,12 +48,12 @@ def join_kernel(
 ):  # fmt: skip
     row, n = tl.program_id(0) * BM + tl.arange(0, BM)[:, None], tl.arange(0, BN)[None, :]
     i, inside, key = row.to(tl.int64) * WIDTH + n, (row < tokens) & (n < WIDTH), _mask_key(SEED, site)
+    if GAIN is not None:
+        gain, shift = load(GAIN + n, n < WIDTH), load(SHIFT + n, n < WIDTH)
     await_previous_kernel(EARLY)
     x = load(TOTAL + i, inside)
     if RESIDUAL is not None:
         residual = load(RESIDUAL + i, inside)
-    if GAIN is not None:
-        gain, shift = load(GAIN + n, n < WIDTH), load(SHIFT + n, n < WIDTH)
     if TABLE is not None:
         x += load(TABLE + tl.maximum(tl.load(POSITIONS + row, row < tokens, 0), 0) * WIDTH + n, inside)
     x = _dropped(x, i, key, RATE)

@@ -1,5 +1,6 @@
 """A layer's operations in plain PyTorch: what each kernel must compute."""
 
+from nmt.engine.kernels.plain.matmul import matmul as project
 from nmt.model.transformer.kernels.plain.attention import attend, attend_backward, tile_tokens
 from nmt.model.transformer.kernels.plain.expansion import expand, expand_backward
 from nmt.model.transformer.kernels.plain.joint import join, join_backward
@@ -14,5 +15,6 @@ __all__ = [
     "expand_backward",
     "join",
     "join_backward",
+    "project",
     "tile_tokens",
 ]
