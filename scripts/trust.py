@@ -17,7 +17,7 @@ from measuring import data_settings, python, save, train
 from tabulate import tabulate
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from nmt.measure.record import FILE_NAME, Record
+from nmt.measure.record import FILE_NAME, GB, Record
 
 OUTSIDE = {"nematus": ("base", 500, 8000), "transformer": ("transformer-base", 100, 1300)}  # two runs' updates
 
@@ -97,6 +97,14 @@ class Figures:
             "skipped": record.skipped_steps,
         }
 
+    def graphed(self):
+        """The rate without Triton."""
+        workload, precision = OUTSIDE[self.args.family][0], "fp16"
+        settings = f"workload={workload}", f"precision={precision}", "backend=graphed", "max_steps=200"
+        record = train(self.out / f"graphed-{workload}", *self.europarl, *settings)
+        row = {"precision": precision, "workload": workload}
+        yield row | {"sentences/s": record.sentences_per_s, "GB": record.peak_memory_bytes / GB}
+
     def curve(self):
         """The loss over 500 updates, a point a pool: fused fp16 against the plain model in fp32."""
         curves = []
@@ -119,7 +127,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("figures", nargs="+", choices=figures)
     parser.add_argument("--corpus", type=Path, required=True)
-    parser.add_argument("--family", choices=OUTSIDE, default="nematus", help="for outside, and the files' names")
+    parser.add_argument(
+        "--family", choices=OUTSIDE, default="nematus", help="for outside, graphed and the files' names"
+    )
     parser.add_argument("--multi30k", help="for bleu: a folder holding it, instead of the download")
     parser.add_argument("--out", type=Path, default=Path("runs") / time.strftime("trust-%Y%m%d-%H%M%S"))
     args = parser.parse_args()

@@ -18,7 +18,9 @@ from nmt.model.transformer.kernels.fused.sums import add_column_sums
 from nmt.model.transformer.kernels.layout import Attended, BiasSums, Pairing, Projections
 
 UNSEEN = tl.constexpr(-1e30)  # a score. Minus infinity would give NaN for a token that sees nothing.
-USUAL_FILL = 0.7  # of a tile of short sentences. It sizes the grid; blocks take any further tiles in turn.
+# How full a tile of short sentences is. This sizes the grid, and blocks take any further tiles in turn. A kernel that
+# fetches ahead is so brief that a second turn would nearly double it.
+USUAL_FILL, LOW_FILL = 0.7, 0.48
 
 
 @triton.jit
@@ -254,9 +256,10 @@ def tile_tokens(dtype: torch.dtype) -> int:
 
 def _launch(kernel: Any, pairing: Pairing, inputs: Projections, *tensors: object, **options: object) -> None:
     (tokens, width), dtype = inputs.queries.shape, inputs.queries.dtype
-    is_roomy = kernel is not attend_kernel or bool(options["AHEAD"])
-    tile = tiles.attention(pairing.head_width, dtype, pairing.short, is_roomy)
-    count = triton.cdiv(tokens, int(tile.rows * USUAL_FILL) if pairing.short else tile.rows)
+    ahead = bool(options.get("AHEAD"))
+    tile = tiles.attention(pairing.head_width, dtype, pairing.short, is_roomy=ahead or kernel is not attend_kernel)
+    fill = LOW_FILL if ahead else USUAL_FILL if pairing.short else 1
+    count = triton.cdiv(tokens, int(tile.rows * fill))
     kernel[(count * pairing.heads * triton.cdiv(pairing.head_width, tile.columns),)](
         *inputs, *tensors, tuple(pairing.queries), tuple(pairing.keys), inputs.queries.stride(0), inputs.keys.stride(0),
         width, pairing.heads, pairing.head_width, pairing.causal, PRECISION=tiles.attention_precision(dtype),

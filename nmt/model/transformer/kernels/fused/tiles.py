@@ -30,8 +30,10 @@ def projection(tokens: int, sizes: Sequence[int], dtype: torch.dtype) -> Tile | 
     if not (is_brief and dtype.itemsize == 2 and card.current().has_early_products):
         return None
     columns = min(width & -width, 128)
-    middle = Tile(8192 // columns, columns, 8, depth=64, stages=6)
-    for tile in (Tile(64, 64, 4, depth=64, stages=4), middle, Tile(128, columns, 8, depth=64, stages=4)):
+    tiles = [Tile(64, 64, 4, depth=min(depth & -depth, 128), stages=4), Tile(128, columns, 8, depth=64, stages=4)]
+    if depth > width:  # otherwise it is better to leave half of the card to the next kernel's start
+        tiles.insert(1, Tile(8192 // columns, columns, 8, depth=64, stages=6))
+    for tile in tiles:
         if triton.cdiv(tokens, tile.rows) * width // tile.columns <= card.current().multiprocessors:
             return tile
     return Tile(128, columns, 4, depth=64, stages=3)
@@ -56,7 +58,7 @@ def expand_backward(depth: int, width: int, activation: str, dtype: torch.dtype)
     columns = min(width & -width, 128)
     if dtype.itemsize > 2 or depth > 2048 or not card.current().copies_tiles:
         return Tile(32, columns, 4)
-    return Tile(128, columns, 4 if activation == "relu" else 8, depth=64, stages=3)  # the others need more registers
+    return Tile(128, columns, 8 if activation == "gelu" else 4, depth=64, stages=3)  # its slope needs more registers
 
 
 def attention(head_width: int, dtype: torch.dtype, short: bool = True, is_roomy: bool = False) -> Tile:
