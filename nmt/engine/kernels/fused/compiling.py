@@ -44,5 +44,15 @@ def compiling_instead_of_launching() -> Iterator[None]:
             yield
         finally:
             JITFunction.run = launch
-        # Asking for a kernel's launcher builds it, with the C compiler.
-        list(pool.map(lambda kernel: (kernel.result() if hasattr(kernel, "result") else kernel).run, kernels))
+        load([kernel.result() if hasattr(kernel, "result") else kernel for kernel in kernels], pool)
+
+
+def load(kernels: list[Any], pool: ThreadPoolExecutor) -> None:
+    """Triton 3.6 builds each kernel's launcher with the C compiler, and imports them all under one name.
+
+    So the threads only fill its cache. One that kept its launcher could be holding another kernel's.
+    """
+    build_launcher = triton.runtime.driver.active.launcher_cls
+    list(pool.map(lambda kernel: build_launcher(kernel.src, kernel.metadata), kernels))
+    for kernel in kernels:
+        _ = kernel.run  # asking for it loads the kernel
