@@ -100,8 +100,8 @@ def _lengths(side: Side, pairs: np.ndarray) -> np.ndarray:
 
 
 def _words(side: Side, pairs: np.ndarray, lengths: np.ndarray) -> Words:
-    shifts = side.offsets[pairs] - (np.cumsum(lengths) - lengths)
-    return Words(np.asarray(side.ids[np.repeat(shifts, lengths) + np.arange(lengths.sum())]), lengths)
+    shifts = (side.offsets[pairs] - (lengths.cumsum() - lengths)).repeat(lengths)  # for each token
+    return Words(side.ids.take(shifts + np.arange(len(shifts))), lengths)
 
 
 class BySentences:
@@ -157,8 +157,9 @@ class ByTokens:
         lengths = np.maximum(source, target)
         order, batches = np.argsort(-lengths, kind="stable"), []
         while len(order):
-            batch, order = np.split(order, [self.capacity[lengths[order[0]]]])
-            batches.append(batch)
+            rows = self.capacity[lengths[order[0]]]
+            batches.append(order[:rows])
+            order = order[rows:]
         return batches
 
     def _square(self, length: int) -> Shape:

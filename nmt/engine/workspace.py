@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from typing import Generic, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,16 +26,18 @@ class Inbox(Generic[Parts]):
 
     def __init__(self, parts: Callable[..., Parts], sizes: Sequence[int], setup: Setup) -> None:
         self._parts, self._queue = parts, setup.queue
-        *self._cuts, size = np.cumsum([round_up(size) for size in sizes]).tolist()
-        self._buffer = torch.zeros(size, dtype=torch.int32, device=setup.weights.device)
+        cuts = [0, *accumulate(map(round_up, sizes))]
+        self._spans = [slice(*ends) for ends in pairwise(cuts)]
+        self._buffer = torch.zeros(cuts[-1], dtype=torch.int32, device=setup.weights.device)
         self._arrived, self._free = Milestone(), Milestone()
-        self.on_device = parts(*self._buffer.tensor_split(self._cuts))
+        self.on_device = parts(*(self._buffer[span] for span in self._spans))
 
     def blank(self) -> tuple[Tensor, Parts]:
         """A buffer on the host, and its parts as arrays to fill."""
-        packed = torch.empty(len(self._buffer), dtype=torch.int32, pin_memory=self._buffer.is_cuda)
-        packed.numpy().fill(NO_WORD)
-        return packed, self._parts(*np.split(packed.numpy(), self._cuts))
+        packed = torch.empty(self._buffer.shape, dtype=torch.int32, pin_memory=self._buffer.is_cuda)
+        values = packed.numpy()
+        values.fill(NO_WORD)
+        return packed, self._parts(*[values[span] for span in self._spans])
 
     @contextmanager
     def holding(self, packed: Tensor) -> Iterator[None]:

@@ -64,7 +64,7 @@ class NematusWorkspace(Workspace):
         words = np.full((steps, rows), NO_WORD)
         words[:, :sentences] = batch.target.padded(steps, NO_WORD).T
         slots = np.flatnonzero(words != NO_WORD)
-        inbox.labels[: len(slots)], inbox.label_slots[: len(slots)] = words.flat[slots], slots
+        inbox.labels[: len(slots)], inbox.label_slots[: len(slots)] = words.take(slots), slots
         inbox.slot_labels[slots], inbox.previous[rows : steps * rows] = np.arange(len(slots)), words[:-1].ravel()
         return packed
 

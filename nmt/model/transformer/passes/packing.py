@@ -78,24 +78,26 @@ class Packer:
         starts = [_place_sentences(side, own) for side, own in zip(sides, words, strict=True)]
         source, target = (own.ids[: each[-1]] for own, each in zip(words, starts, strict=True))
         packed.encoder.words[: len(source)], packed.labels[: len(target)] = source, target
-        packed.decoder.words[: len(target)] = np.roll(target, 1)
+        packed.decoder.words[1 : len(target)] = target[:-1]
         packed.decoder.words[starts[1][:-1]] = NO_WORD
 
         # Tokens that only round the count up get tiles too, so that attention leaves nothing stale in their rows.
-        firsts = self._first_sentences(*starts) if short else [0]
+        firsts = np.array(self._first_sentences(*starts) if short else [0])
         runs = max(-(-(count - each[firsts[-1]]) // self.tile) for count, each in zip(counts, starts, strict=True))
         for side, count, each in zip(sides, counts, starts, strict=True):
+            tile_starts = side.sentences.tile_starts
+            tile_starts[: len(firsts)] = each[firsts]
             rest = np.minimum(each[firsts[-1]] + self.tile * np.arange(1, runs + 1), count)
-            side.sentences.tile_starts[: len(firsts) + runs] = np.concatenate([each[firsts], rest])  # type: ignore
+            tile_starts[len(firsts) : len(firsts) + runs] = rest  # type: ignore
             side.sentences.tiles[0] = len(firsts) + runs - 1
         return Packed((Size(counts[0], short), Size(counts[1], short)), buffer)
 
     def _first_sentences(self, source_starts: np.ndarray, target_starts: np.ndarray) -> list[int]:
         """Each tile's first sentence, and last the number of sentences. A tile takes as many as fit on both sides."""
-        ends = (np.searchsorted(starts, starts + self.tile, "right") - 1 for starts in (source_starts, target_starts))
-        following, firsts = np.minimum(*ends).tolist(), [0]
-        while firsts[-1] < len(following) - 1:
-            firsts.append(following[firsts[-1]])
+        ends = (starts.searchsorted(starts + self.tile, "right") - 1 for starts in (source_starts, target_starts))
+        following, first, firsts = np.minimum(*ends).tolist(), 0, [0]
+        while first < following[-1]:
+            firsts.append(first := following[first])
         return firsts
 
     def rehearsals(self) -> list[Batch]:
@@ -110,9 +112,12 @@ class Packer:
 
 def _place_sentences(side: Side, words: Words) -> np.ndarray:
     """Gives each sentence's start, and last their end."""
-    starts = np.concatenate([[0], np.cumsum(words.lengths)])
-    of_token = np.repeat(np.arange(len(words.lengths)), words.lengths)
     sentences: Any = side.sentences
-    sentences.of_token[: starts[-1]], side.positions[: starts[-1]] = of_token, np.arange(starts[-1]) - starts[of_token]
-    sentences.starts[: len(starts)], sentences.starts[len(starts) :] = starts, starts[-1]
+    count, lengths = len(words.lengths), words.lengths
+    starts = np.zeros(count + 1, np.int64)
+    lengths.cumsum(out=starts[1:])
+    sentences.starts[:count] = starts[:-1]
+    sentences.starts[count:] = end = starts[-1]
+    sentences.of_token[:end] = np.arange(count).repeat(lengths)
+    side.positions[:end] = np.arange(end) - starts[:-1].repeat(lengths)
     return starts
