@@ -56,7 +56,6 @@ def launch_projection(
 
 
 def project(x: Tensor, weight: Tensor, out: Tensor, bias: Tensor | None = None) -> None:
-    """`x` and `out` are contiguous, and so is `weight` or its transpose."""
     if tile := tiles.projection(len(x), weight.shape, x.dtype):
         launch_projection(tile, x, weight, out, bias)
     else:

@@ -1,9 +1,9 @@
 """A layer's operations in plain PyTorch: what each kernel must compute."""
 
-from nmt.engine.kernels.plain.matmul import matmul as project
 from nmt.model.transformer.kernels.plain.attention import attend, attend_backward, tile_tokens
 from nmt.model.transformer.kernels.plain.expansion import expand, expand_backward
 from nmt.model.transformer.kernels.plain.joint import join, join_backward
+from nmt.model.transformer.kernels.plain.projection import project
 
 SUM_COPIES = 1
 
