@@ -124,9 +124,9 @@ def corpus_reading():
     return table(rows, {"form": "", **{key: "g" for key in rows[0] if key.startswith("s for")}, "peak MB": "g"})
 
 
-def hardware():
-    rows = [row | {"result": f"{row['value']:g} {row['unit']}".strip()} for row in measured("hardware")]
-    return table(rows, {"benchmark": "", "case": "", "result": "s"})
+def graphed():
+    rows = measured("nematus-graphed") + measured("transformer-graphed")
+    return captioned("nematus-graphed", {"precision": "", "workload": "", "sentences/s": ",.0f", "GB": ".2f"}, rows)
 
 
 def transformer_untuned():
@@ -169,18 +169,15 @@ def on_a_cpu(name):
 TABLES = {
     "corpus-preparing": corpus_preparing,
     "corpus-reading": corpus_reading,
-    "hardware": hardware,
     "plan-accuracy": plan_accuracy,
     "disturbance": disturbance,
     "headline": headline,
-    "nematus-ratios": lambda: captioned("nematus-ratios", RATIOS),
-    "nematus-releases": lambda: table(
-        measured("nematus-releases"), {"precision": "", "workload": "", "0.2.0": ",.0f", "0.3.0": ",.0f"}
-    ),
+    "nematus-ratios": lambda: table(with_versions("nematus-ratios"), RATIOS | {"version": ""}),
     "transformer-ratios": transformer_ratios,
     "transformer-untuned": transformer_untuned,
     "transformer-outside": lambda: captioned("transformer-outside", {"reported": ",.0f", "outside": ",.0f"}),
     "commands": lambda: captioned("waiting-multi30k", {"job": "", "seconds": ".2f"}),
+    "start-up": lambda: captioned("waiting-start-up", {"settings": "", "cold s": ".1f", "cached s": ".1f"}),
     "generate": lambda: captioned(
         "waiting-generate",
         {"lines": ",", "ours s": ".2f", "generate's batch": ",", "generate s": ".2f", "ratio": ".1f", "same": ".0%"},
@@ -188,7 +185,7 @@ TABLES = {
     "cpu-translating": lambda: captioned(
         "waiting-on-a-cpu", {"library": "", "batch": "d", "lines": ",", "seconds": ".1f", "same": ".0%"}
     ),
-    "graphed": lambda: captioned("graphed", {"precision": "", "workload": "", "sentences/s": ",.0f", "GB": ".2f"}),
+    "graphed": graphed,
     "arithmetic": lambda: captioned("arithmetic", {"case": "", "error": ".1e", "bias": ".1e"}),
     "multi30k-nematus": multi30k_nematus,
     "multi30k-transformer": multi30k_transformer,

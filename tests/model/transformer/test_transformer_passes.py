@@ -6,6 +6,7 @@ import torch
 from updates import (
     CPU,
     CUDA,
+    INTERPRETED,
     TOLERANCES,
     assert_close,
     both_kernels,
@@ -13,6 +14,7 @@ from updates import (
     check_gradients,
     full,
     gradients,
+    interpreter,
     on_the_cpu,
     random_batch,
     updater,
@@ -160,6 +162,31 @@ def test_a_relu_passes_nan_on(backend, device, dtype):
     x[1, 0], hidden = torch.nan, torch.empty_like(x)
     load_kernels(backend.kernels).expand(x, weight, bias, Expansion("relu", hidden, torch.empty_like(x)))
     assert (hidden[0] == 65).all() and hidden[1].isnan().all()
+
+
+@interpreter
+def test_fp32_gradients_as_an_h100_computes_them(monkeypatch):
+    """Attention multiplies in fp64, and the layers' weight gradients are taken in turn."""
+    from nmt.engine.kernels.fused import card, tiles
+
+    monkeypatch.setattr(card, "current", lambda: card.Card(2, 99 * 1024, False, has_quick_fp64=True))
+    monkeypatch.setattr(tiles, "multiplies_in_turn", lambda *_: True)
+    check_gradients(INTERPRETED, "fp32", full(2, 35, 5), (23, 23), config(decoder_layers=2, heads=1))
+
+
+@pytest.mark.parametrize("tokens", [700, 4096, 25_000])
+def test_the_samples_for_compiling_meet_every_tile_of_a_product(monkeypatch, tokens):
+    card = pytest.importorskip("nmt.engine.kernels.fused.card")
+    from nmt.model.transformer.kernels.fused.tiles import projection
+
+    monkeypatch.setattr(card, "current", lambda: card.Card(132, 227 * 1024, True))
+    passes = updater(EXPLICIT, "fp32", [full(tokens // 50, 50, 50)], (9, 9), config(), CPU).passes
+    for sizes in ((256, 256), (256, 1024), (1024, 256), (512, 1536)):
+        sampled, met = (
+            {projection(len(batch.target.ids), sizes, torch.float16) for batch in batches}
+            for batches in (passes.kernel_samples(), passes.rehearsals())
+        )
+        assert sampled == met
 
 
 # Activations are smooth here, and a post-norm's input is small. A ReLU that rounding flips, or a saturated softmax,
