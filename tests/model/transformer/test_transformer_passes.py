@@ -139,11 +139,15 @@ def test_a_relus_gradient_passes_only_where_it_was_open(backend, device):
 
 
 @both_kernels
-@pytest.mark.parametrize(("tokens", "width"), [(1, 64), (67, 128), (131, 128), (131, 192), (300, 256)])
+@pytest.mark.parametrize(
+    ("tokens", "depth", "width"),
+    [(1, 128, 64), (67, 128, 128), (131, 128, 128), (131, 128, 192), (300, 128, 256)]
+    + [(67, 192, 128), (300, 192, 128), (300, 128, 512)],
+)
 @pytest.mark.parametrize("activation", ["relu", "gelu"])
-def test_products_of_every_tile_stay_within_their_tokens(backend, device, tokens, width, activation):
+def test_products_of_every_tile_stay_within_their_tokens(backend, device, tokens, depth, width, activation):
     tokens *= 1 if device == CPU else 19  # a real card takes more to fill
-    shapes, generator = ((tokens, 128), (width, 128), (width,)), torch.manual_seed(0)
+    shapes, generator = ((tokens, depth), (width, depth), (width,)), torch.manual_seed(0)
     x, weight, bias = (torch.randn(shape, generator=generator).half().to(device) for shape in shapes)
     ops, found = load_kernels(backend.kernels), x.new_full((3, tokens + 1, width), 7)
     ops.expand(x, weight, bias, Expansion(activation, found[0, :-1], found[1, :-1]))
