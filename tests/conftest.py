@@ -20,7 +20,7 @@ if not torch.cuda.is_available():
 CORPORA = os.environ.get("NMT_TEST_CORPORA")
 # Slow without a mark: whatever compiles kernels or runs them in the interpreter, going by the test's id.
 SLOW_IDS = re.compile(
-    r"test_other_gpus\.py|in_an_h100s_tiles|^tests/(engine|model|inference)/.*[\[-](interpreted|triton)[\]-]"
+    r"test_other_gpus\.py|in_an_h100s_tiles|^tests/(engine|model|inference)/.*[\[-](interpreted|triton|stored|recomputed)[\]-]"
 )
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nmt.engine.kernels import load_kernels
-from nmt.engine.kernels.layout import Objective, OutputLayer, accumulator
+from nmt.engine.kernels.layout import accumulator
 from nmt.engine.passes import Setup
 from nmt.engine.queues import Lane, Milestone
 
@@ -72,13 +72,6 @@ class Workspace:
         """Their gradients are only added to. A tied one starts from the output layer's instead."""
         for name, touched in self.weights.touched.items():
             self.ops.clear_touched_(self.blocks[name].gradient, touched)
-
-    def predict(self, hidden: Tensor, labels: Tensor, sentences: Tensor, costs: Tensor, d_logits: Tensor) -> None:
-        """The blocks "output" and "output_bias", the loss, and the gradients of the logits and that bias."""
-        weight, bias = self.blocks["output"], self.blocks["output_bias"]
-        layer = OutputLayer(weight.value, bias.value, bias.gradient, self.model.target_vocab_size)
-        objective = Objective(self.setup.label_smoothing, self.setup.loss_scale, sentences)
-        self.ops.predict(hidden, labels, layer, objective, costs, d_logits)
 
     def linear(self, x: Tensor, block: str, out: Tensor, add: Tensor | str | None = None) -> None:
         """out = x W' + add, where `add` names a bias or is `out` itself."""

@@ -12,6 +12,18 @@ from nmt.engine.kernels.layout import AdamGroup, Objective, OutputLayer
 KernelSet = Literal["fused", "plain"]
 
 
+class Loss(Protocol):
+    @property
+    def d_logits(self) -> Tensor | None:
+        """None if they are never stored."""
+
+    def forward(self, hidden: Tensor, labels: Tensor, costs: Tensor) -> None: ...
+
+    def hidden_gradient(self, labels: Tensor, d_hidden: Tensor) -> None: ...
+
+    def layer_gradients(self, hidden: Tensor, labels: Tensor) -> None: ...
+
+
 class Kernels(Protocol):
     WIDTH_MULTIPLE: int  # every width is padded to this
 
@@ -29,9 +41,7 @@ class Kernels(Protocol):
 
     def dropout_(self, x: Tensor, rate: float, seed: Tensor, site: int) -> None: ...
 
-    def predict(
-        self, hidden: Tensor, labels: Tensor, layer: OutputLayer, objective: Objective, costs: Tensor, d_logits: Tensor
-    ) -> None: ...
+    def make_loss(self, layer: OutputLayer, objective: Objective, most_tokens: int) -> Loss: ...
 
     def sum_squares(self, gradient: Tensor, touched: Tensor | None, out: Tensor) -> None: ...
 

@@ -25,7 +25,8 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
 class OutputLayer(NamedTuple):
     weight: Tensor  # [V, E]; rows from `words` on are padding
     bias: Tensor  # [V]
-    d_bias: Tensor  # written
+    d_weight: Tensor  # these two are written
+    d_bias: Tensor
     words: int
 
 

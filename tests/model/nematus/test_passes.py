@@ -26,7 +26,6 @@ from updates import (
 from nmt.data.batches import Batch, Words
 from nmt.engine.backends import EXPLICIT, FUSED, REFERENCE
 from nmt.engine.config import OptimConfig
-from nmt.engine.kernels.layout import Objective, OutputLayer
 from nmt.measure.device import PRECISIONS
 from nmt.model.nematus.config import NematusConfig
 from nmt.model.nematus.model import Nematus
@@ -34,12 +33,6 @@ from nmt.model.nematus.original import state_dict_from_original
 from nmt.training.update import Updater
 
 products = import_module("nmt.engine.kernels.plain.matmul")  # the package exports a function of that name
-
-
-def predict(backend, hidden, weight, bias, labels, costs, d_logits, d_bias, words, *objective):
-    backend.ops.predict(
-        hidden, labels, OutputLayer(weight, bias, d_bias, words), Objective(*objective), costs, d_logits
-    )
 
 
 @on_the_cpu
@@ -118,46 +111,6 @@ def test_encoder_steps_in_an_h100s_tiles(monkeypatch, rows):
         outputs = encoder.annotations, encoder.d_input, space.blocks["encoder_recurrent"].gradient
         results.append({index: output.double() for index, output in enumerate(outputs)})
     assert_close(*results, 1e-3)
-
-
-@both_kernels
-@pytest.mark.parametrize(("words", "smoothing"), [(100, 0.0), (100, 0.1), (32_800, 0.1)])
-def test_the_loss_keeps_its_precision_when_the_model_is_sure(backend, device, words, smoothing):
-    """In half precision, 1 minus a rounded probability would be noise. The widest rows take another kernel."""
-    generator, width = torch.manual_seed(0), words + -words % backend.ops.WIDTH_MULTIPLE
-    logits = torch.randn(4, width, generator=generator).half()
-    labels = torch.tensor([7, words - 1, -1, 0])
-    logits[[0, 1], labels[:2]], logits[:, words:] = 19, 0
-    wide = logits[:, :words].double().requires_grad_()
-    expected = torch.nn.functional.cross_entropy(
-        wide, labels, ignore_index=-1, label_smoothing=smoothing, reduction="none"
-    )
-    (expected.sum() * 4096 / 2).backward()
-    hidden, weight, bias = torch.eye(4, 8).half(), logits.new_zeros(width, 8), logits.new_zeros(width)
-    weight[:, :4] = logits.T
-    outputs = torch.zeros(4), torch.zeros_like(logits), torch.zeros(width)
-    arguments = [x.to(device) for x in (hidden, weight, bias, labels.int(), *outputs)]
-    predict(backend, *arguments, words, smoothing, *(torch.tensor(x, device=device) for x in (4096.0, 2)))
-    costs, d_logits, d_bias = (x.double().cpu() for x in arguments[4:])
-    assert costs.tolist() == pytest.approx(expected.tolist(), rel=TOLERANCES["fp32"], abs=1e-5)
-    assert not d_logits[2].any() and not d_logits[:, words:].any()
-    chosen = [0, 1, 3], labels[[0, 1, 3]]
-    assert d_logits[chosen].tolist() == pytest.approx(wide.grad[chosen].tolist(), rel=2e-3, abs=2e-3)
-    assert_close(
-        {"all": d_logits[:, :words], "bias": d_bias[:words]}, {"all": wide.grad, "bias": wide.grad.sum(0)}, 1e-3
-    )
-
-
-@both_kernels
-@pytest.mark.parametrize("smoothing", [0.0, 0.1])
-def test_the_loss_of_a_word_whose_probability_underflows(backend, device, smoothing):
-    logits, labels = torch.zeros(3, 64), torch.tensor([1, 2, 3])
-    logits[[0, 1], labels[:2]] = torch.tensor([-95.0, -500.0])
-    expected = torch.nn.functional.cross_entropy(logits.double(), labels, label_smoothing=smoothing, reduction="none")
-    outputs = torch.zeros(3), torch.zeros_like(logits), torch.zeros(64)
-    arguments = [x.to(device) for x in (torch.eye(3), logits.T, torch.zeros(64), labels.int(), *outputs)]
-    predict(backend, *arguments, 64, smoothing, *(torch.tensor(x, device=device) for x in (1.0, 3)))
-    assert arguments[4].tolist() == pytest.approx(expected.tolist(), rel=1e-6)
 
 
 @pytest.mark.parametrize(("key", "query"), [(30, -30), (30, -60), (-30, 60), (100, -100), (-100, 100)])

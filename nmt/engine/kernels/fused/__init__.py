@@ -1,7 +1,7 @@
 """The shared operations in Triton."""
 
 from nmt.engine.kernels.fused.adam import adam_, catch_up_
-from nmt.engine.kernels.fused.loss import predict
+from nmt.engine.kernels.fused.loss import make_loss
 from nmt.engine.kernels.fused.matmul import column_sums, matmul
 from nmt.engine.kernels.fused.optimizer import judge_update_, sum_squares
 from nmt.engine.kernels.fused.words import clear_touched_, dropout_, embed, embed_backward_
@@ -18,7 +18,7 @@ __all__ = [
     "embed",
     "embed_backward_",
     "judge_update_",
+    "make_loss",
     "matmul",
-    "predict",
     "sum_squares",
 ]

@@ -4,13 +4,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from nmt.engine.kernels import Loss
 from nmt.engine.kernels.fused import tiles
 from nmt.engine.kernels.fused.common import INTERPRETED, load, prefetch, widen, zeros_for
 from nmt.engine.kernels.fused.matmul import column_sums, has_quick_epilogue, matmul
+from nmt.engine.kernels.fused.recomputed_loss import HEADROOM, LOG2_E, RecomputedLogits
 from nmt.engine.kernels.layout import Objective, OutputLayer
-
-HEADROOM = tl.constexpr(15)  # the likeliest word's odds are 2 to this, at the top of float16's range
-LOG2_E = tl.constexpr(1.4426950408889634)
+from nmt.engine.kernels.plain import loss as plain
 
 
 @triton.jit
@@ -130,7 +130,7 @@ def short_rows_kernel(
 def predict(
     hidden: Tensor, labels: Tensor, layer: OutputLayer, objective: Objective, costs: Tensor, d_logits: Tensor
 ) -> None:
-    (weight, bias, d_bias, words), (smoothing, loss_scale, sentences) = layer, objective
+    (weight, bias, _, d_bias, words), (smoothing, loss_scale, sentences) = layer, objective
     tokens, width = d_logits.shape
     block, warps, blocks = tiles.loss(width, d_logits.dtype)
     early_bias, late_bias = (bias, None) if has_quick_epilogue(d_logits.dtype) else (None, bias)
@@ -141,3 +141,12 @@ def predict(
     else:
         cross_entropy_kernel[(tokens,)](*arguments, late_bias, *sizes, num_warps=warps)
         column_sums(d_logits, d_bias)
+
+
+class StoredLogits(plain.StoredLogits):
+    predict, matmul = staticmethod(predict), staticmethod(matmul)
+
+
+def make_loss(layer: OutputLayer, objective: Objective, most_tokens: int) -> Loss:
+    recomputes = tiles.recomputes_logits(layer.weight.shape[1], layer.weight.dtype)
+    return (RecomputedLogits if recomputes else StoredLogits)(layer, objective, most_tokens)

@@ -6,6 +6,34 @@ import triton
 from nmt.engine.kernels.fused import card
 from nmt.engine.kernels.fused.common import dot_precision
 
+SWEEP_TILE = 64  # tokens and words. Padded vocabularies are multiples of it.
+
+
+def recomputes_logits(width: int, dtype: torch.dtype) -> bool:
+    """A fourth product takes the place of five sweeps over the logits, which pays only on the fastest cards."""
+    return dtype.itemsize == 2 and width <= 256 and card.current().has_early_products
+
+
+def sweep(width: int) -> tuple[int, int, int]:
+    """A tile's depth, the blocks that the card holds, and their stages. One's softmax overlaps another's products."""
+    depth = triton.next_power_of_2(width)
+    sharing, stages = {64: (4, 3), 128: (3, 3), 256: (2, 2)}[depth]
+    return depth, sharing * card.current().multiprocessors, stages
+
+
+def word_span(steps: int, blocks: int) -> int:
+    """With fewer than four steps, a block would spend longer on writing its sums."""
+    return max(triton.cdiv(steps, blocks), 4)
+
+
+def token_span(steps: int, word_tiles: int, blocks: int) -> int:
+    """Splitting the tokens fills the card. But storing a block's sums takes about four steps, and adding them eight."""
+
+    def duration(parts: int) -> int:
+        return triton.cdiv(word_tiles * parts, blocks) * (triton.cdiv(steps, parts) + (8 if parts > 1 else 4))
+
+    return triton.cdiv(steps, min(range(1, min(triton.cdiv(4 * blocks, word_tiles), steps) + 1), key=duration))
+
 
 def loss(width: int, dtype: torch.dtype) -> tuple[int, int, int]:
     """Columns a sweep, warps and, if rows are short enough for `short_rows_kernel`, its blocks."""

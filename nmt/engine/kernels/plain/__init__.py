@@ -1,6 +1,6 @@
 """The shared operations in plain PyTorch: what each kernel must compute."""
 
-from nmt.engine.kernels.plain.loss import predict
+from nmt.engine.kernels.plain.loss import make_loss
 from nmt.engine.kernels.plain.matmul import column_sums, matmul
 from nmt.engine.kernels.plain.optimizer import adam_, catch_up_, judge_update_, sum_squares
 from nmt.engine.kernels.plain.words import clear_touched_, dropout_, embed, embed_backward_
@@ -17,7 +17,7 @@ __all__ = [
     "embed",
     "embed_backward_",
     "judge_update_",
+    "make_loss",
     "matmul",
-    "predict",
     "sum_squares",
 ]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nmt.engine.kernels.layout import Objective, OutputLayer
-from nmt.engine.kernels.plain.matmul import product_in_chunks
+from nmt.engine.kernels.plain.matmul import matmul, product_in_chunks
 
 CPU_CHUNK_ROWS = 64  # their logits stay in the cache between sweeps
 GPU_CHUNK_ROWS = 2048  # few launches, and yet no second copy of all logits
@@ -17,7 +17,7 @@ def predict(
     hidden: Tensor, labels: Tensor, layer: OutputLayer, objective: Objective, costs: Tensor, d_logits: Tensor
 ) -> None:
     """From `hidden` [tokens, E] and `labels`, -1 for padding, write `costs` [tokens] and `d_logits` [tokens, V]."""
-    (weight, bias, d_bias, words), (smoothing, loss_scale, sentences) = layer, objective
+    (weight, bias, _, d_bias, words), (smoothing, loss_scale, sentences) = layer, objective
     wide, real = costs.dtype, labels[:, None] >= 0
     factors, bias, sums = real * (loss_scale / sentences).to(wide), bias[:words].to(wide) / LN_2, costs.new_zeros(words)
     rows = CPU_CHUNK_ROWS if hidden.is_cpu else GPU_CHUNK_ROWS
@@ -40,3 +40,25 @@ def predict(
         out.copy_(excess)  # unless it is there already
     costs.masked_fill_(~real[:, 0], 0)
     d_bias[:words] = sums
+
+
+class StoredLogits:
+    """After `forward`, the other two may run side by side. Only then are all gradients written."""
+
+    predict, matmul = staticmethod(predict), staticmethod(matmul)
+
+    def __init__(self, layer: OutputLayer, objective: Objective, most_tokens: int) -> None:
+        self.layer, self.objective = layer, objective
+        self.d_logits = layer.weight.new_zeros(most_tokens, len(layer.weight))
+
+    def forward(self, hidden: Tensor, labels: Tensor, costs: Tensor) -> None:
+        self.predict(hidden, labels, self.layer, self.objective, costs, self.d_logits[: len(labels)])
+
+    def hidden_gradient(self, labels: Tensor, d_hidden: Tensor) -> None:
+        self.matmul(self.d_logits[: len(labels)], self.layer.weight, d_hidden)
+
+    def layer_gradients(self, hidden: Tensor, labels: Tensor) -> None:
+        self.matmul(self.d_logits[: len(labels)].T, hidden, self.layer.d_weight)
+
+
+make_loss = StoredLogits

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from nmt.engine.passes import Probe
+from nmt.engine.prediction import Prediction
 from nmt.model.nematus.passes.decoder import DecoderPasses
 from nmt.model.nematus.passes.workspace import NematusWorkspace, by_step
 
@@ -16,8 +17,7 @@ class OutputPasses:
         self.readout, self.d_readout = decoder.readout, decoder.d_readout
         self.hidden, self.d_hidden = (space.buffer(tokens, space.word_width) for _ in range(2))
         self.dropped = torch.zeros_like(self.hidden) if space.model.config.dropout else self.hidden
-        self.d_logits = space.buffer(tokens, len(space.blocks["output"].value))
-        self.costs = space.buffer(tokens, wide=True)
+        self.prediction = Prediction(space, space.batch.labels, space.batch.update_sentences[0], tokens)
 
     def finish_readout(self, rows: int, steps: int) -> None:
         """Add the context's and the state's terms to the previous word's."""
@@ -34,15 +34,13 @@ class OutputPasses:
         hidden.tanh_()
         if self.dropped is not self.hidden:
             space.dropout_(dropped.copy_(hidden), "readout")
-        d_logits = self.d_logits[:tokens]
-        space.predict(dropped, batch.labels[:tokens], batch.update_sentences[0], self.costs[:tokens], d_logits)
-        space.input_gradient(d_logits, "output", d_hidden)
+        self.prediction.forward(dropped)
+        self.prediction.backward(d_hidden)
         space.dropout_(d_hidden, "readout")
         torch.ops.aten.tanh_backward(d_hidden, hidden, grad_input=d_hidden)
 
     def output_gradient(self, tokens: int) -> None:
-        self.space.weight_gradient(self.d_logits[:tokens], self.dropped[:tokens], "output")
-        torch.sum(self.costs[:tokens], 0, dtype=torch.float64, out=self.space.weights.cost)
+        self.prediction.weight_gradients(self.dropped[:tokens])
 
     def readout_backward(self, rows: int, steps: int) -> None:
         """What the decoder's recurrence waits for."""
@@ -58,9 +56,9 @@ class OutputPasses:
 
     def probes(self, tokens: int) -> Iterator[Probe]:
         yield Probe("decoder.readout", "output", self.dropped[:tokens])
-        yield Probe("decoder.output", "logits", self.costs[:tokens])  # the logits themselves are gone
+        yield from self.prediction.probes(tokens)
 
     def gradient_probes(self, tokens: int, slots: int) -> Iterator[Probe]:
-        yield Probe("decoder.output", "gradient of the logits", self.d_logits[:tokens])
+        yield from self.prediction.gradient_probes(tokens)
         yield Probe("decoder.readout", "gradient of the output", self.d_hidden[:tokens])
         yield Probe("decoder.second_cell", "gradient of the output", self.decoder.d_output[:slots])

@@ -8,6 +8,7 @@ import torch
 
 from nmt.data.batches import Batch
 from nmt.engine.passes import Complete, Packed, Probe, Setup
+from nmt.engine.prediction import Prediction
 from nmt.engine.queues import Lane, Milestone
 from nmt.engine.weights import Layout
 from nmt.model.transformer.config import TransformerConfig
@@ -33,8 +34,8 @@ class TransformerPasses:
             StackPasses(space, name, [SelfAttentionPasses(space, name), *middle, FeedForwardPasses(space, name)])
             for name, middle in (("encoder", []), ("decoder", [self.cross]))
         )
-        self.costs = space.buffer(space.most_tokens["decoder"], wide=True)
-        self.d_logits = space.buffer(len(self.costs), len(space.blocks["output"].value))
+        batch = space.batch
+        self.prediction = Prediction(space, batch.labels, batch.update_sentences[0], space.most_tokens["decoder"])
         self.source_table_ready = Milestone()  # its gradient is ready to be added to
 
     def pack(self, batch: Batch) -> Packed:
@@ -85,17 +86,14 @@ class TransformerPasses:
         self.cross.remember(self.encoder.output(tokens))
 
     def _decode(self, size: Size) -> None:
-        batch, tokens = self.space.batch, size.tokens
         self.decoder.forward(size)
-        outputs = self.costs[:tokens], self.d_logits[:tokens]
-        self.space.predict(self.decoder.output(tokens), batch.labels[:tokens], batch.update_sentences[0], *outputs)
+        self.prediction.forward(self.decoder.output(size.tokens))
 
     def _output_gradient(self, tokens: int) -> None:
-        self.space.weight_gradient(self.d_logits[:tokens], self.decoder.output(tokens), "output")
-        torch.sum(self.costs[:tokens], 0, dtype=torch.float64, out=self.space.weights.cost)
+        self.prediction.weight_gradients(self.decoder.output(tokens))
 
     def _decode_backward(self, size: Size) -> None:
-        self.space.input_gradient(self.d_logits[: size.tokens], "output", self.decoder.d_output(size.tokens))
+        self.prediction.backward(self.decoder.d_output(size.tokens))
         self.decoder.backward(size)
 
     def _decoder_gradients(self, tokens: int) -> None:
@@ -125,10 +123,10 @@ class TransformerPasses:
             *self.encoder.probes(source),
             *memory("output", self.cross.memory),
             *self.decoder.probes(target),
-            Probe("decoder.output", "logits", self.costs[:target]),  # the logits themselves are gone
+            *self.prediction.probes(target),
         )
         backward = (
-            Probe("decoder.output", "gradient of the logits", self.d_logits[:target]),
+            *self.prediction.gradient_probes(target),
             *self.decoder.gradient_probes(target),
             *memory("gradient of the output", self.cross.d_memory),
             *self.encoder.gradient_probes(source),
