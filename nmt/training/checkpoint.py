@@ -1,6 +1,8 @@
 """Saving a run's checkpoints so that a good one is never lost, and loading them to resume."""
 
 import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,18 +19,25 @@ from nmt.stored_config import up_to_date
 __all__ = ["Checkpoint", "keep_copy_of_last", "load", "save"]
 
 
-def save(folder: Path, which: Which, checkpoint: Checkpoint) -> dict[str, Tensor]:
+def save(
+    folder: Path, which: Which, checkpoint: Checkpoint, meanwhile: Callable[[], None] | None = None
+) -> dict[str, Tensor]:
     """Replace the run's checkpoint whole or not at all. Raises FloatingPointError for non-finite weights.
 
-    Gives the copy of the weights that it made on the host.
+    Gives the copy of the weights that it made on the host. `meanwhile` runs while the disk works.
     """
     path = checkpoint_path(folder, which)
     content = _portable({"format": FORMAT, "version": VERSION} | vars(checkpoint), {})
     for name, weight in content["weights"].items():
         if not weight.isfinite().all():
             raise FloatingPointError(f"{name} is not finite, so {path} was not written.")
+    finish: Callable[[], None] = partial(with_retries, partial(_write, path, content))
+    if meanwhile:
+        with ThreadPoolExecutor(1) as thread:
+            finish = thread.submit(finish).result
+            meanwhile()
     try:
-        with_retries(partial(_write, path, content))
+        finish()
     except OSError as error:
         raise UserError(f"Cannot save {path}: {error.strerror}. Any earlier checkpoint is untouched.") from error
     return content["weights"]

@@ -43,19 +43,23 @@ class Validator:
             self.knows_best_score = True
         found = self._evaluate(held_out)
         is_best = quality.is_beaten_by(found.bleu, found.loss) and not state.health.looks_diverged
+
+        def draw() -> None:
+            self.monitor.draw(
+                lambda writer: log_evaluation(writer, model, self.corpus, held_out, found, state.steps, seconds)
+            )
+
         if is_best and self.config.saves_checkpoints:
             best_so_far = snapshot(self.config, self.corpus, self.updater, None)
-            self.best_weights = checkpoint.save(self.folder, "best", best_so_far)
-        elif is_best:
-            self.best_weights = self._copy_of_weights()
+            self.best_weights = checkpoint.save(self.folder, "best", best_so_far, meanwhile=draw)
+        else:
+            self.best_weights = self._copy_of_weights() if is_best else self.best_weights
+            draw()
         quality.observe(found.bleu, found.loss, state.steps, seconds, self.config.validation)
         if is_best:
             quality.set_best(found.bleu, found.loss)
         scores = f"BLEU {found.bleu:.2f}{' (the best so far)' if is_best else ''}, loss {found.loss:.3f}"
         log.info(f"Validation at update {state.steps:,}, after {seconds:,.1f} s of training: {scores}")
-        self.monitor.draw(
-            lambda writer: log_evaluation(writer, model, self.corpus, held_out, found, state.steps, seconds)
-        )
 
     def _evaluate(self, held_out: HeldOut) -> Evaluation:
         with self.stop.aborting():

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -25,25 +25,32 @@ def get_ready() -> threading.Thread:
 
 
 @contextmanager
-def compiling_instead_of_launching() -> Iterator[None]:
-    """No Triton kernel runs inside. Afterwards, all that would have run are compiled and loaded."""
-    get_ready().join()  # or the first kernel would begin the hash again
-    launch, kernels = JITFunction.run, set()
+def instead_of_launching(note: Callable[[Any, JITFunction, Sequence[Any], dict[str, Any]], None]) -> Iterator[None]:
+    """No Triton kernel runs inside. `note` gets each that would, its source function, its arguments and its options."""
+    launch = JITFunction.run
 
     def compile_only(function: JITFunction, *arguments: Any, warmup: bool, **options: Any) -> None:
         kernel = launch(function, *arguments, warmup=True, **options)
         if hasattr(kernel, "future") and kernel.future and kernel.future.done():
             kernel = kernel.result()  # from now on Triton finds it at once
-        kernels.add(kernel)
+        note(kernel, function, arguments, options)
 
+    JITFunction.run = compile_only
+    try:
+        yield
+    finally:
+        JITFunction.run = launch
+
+
+@contextmanager
+def compiling_instead_of_launching() -> Iterator[None]:
+    """Afterwards, all the kernels that would have run are compiled and loaded."""
+    get_ready().join()  # or the first kernel would begin the hash again
     threads, device = min(len(os.sched_getaffinity(0)), MOST_THREADS), torch.cuda.current_device()
-    pool = ThreadPoolExecutor(threads, initializer=torch.cuda.set_device, initargs=(device,))
+    pool, kernels = ThreadPoolExecutor(threads, initializer=torch.cuda.set_device, initargs=(device,)), set()
     with pool, triton.AsyncCompileMode(pool):
-        JITFunction.run = compile_only
-        try:
+        with instead_of_launching(lambda kernel, *_: kernels.add(kernel)):
             yield
-        finally:
-            JITFunction.run = launch
         load([kernel.result() if hasattr(kernel, "result") else kernel for kernel in kernels], pool)
 
 

@@ -4,7 +4,7 @@ Shapes: B sentences, T target steps, S source positions, N packed source tokens,
 C = 2H annotation width.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -39,6 +39,8 @@ class RecurrentKernels(Protocol):
     def encode(self, tape: EncoderTape, from_input: Tensor, annotations: Tensor) -> None: ...
 
     def encode_backward(self, tape: EncoderTape, d_annotations: Tensor, d_input: Tensor, d_state: Tensor) -> None: ...
+
+    def run_steps(self, step: Callable[[int], None], steps: range, weights: Sequence[Any]) -> None: ...
 
     def gru_step(self, state: Tensor, weight: Any, from_input: Tensor, new_state: Tensor, saved: Tensor) -> None: ...
 

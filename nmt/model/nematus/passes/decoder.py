@@ -61,12 +61,15 @@ class DecoderPasses:
         first = self.ops.StepWeight("forward", self.recurrent.T, rows)
         to_second = self.ops.StepWeight("linear", self.middle_weight.T, rows)
         memory.carry[part.start : part.stop].zero_()  # also the ordinary launch that a recurrence must begin with
-        for step in range(steps):
+
+        def take(step: int) -> None:
             now, later = _rows_at(step, rows, part), _rows_at(step + 1, rows, part)
             middle, projected = self.middle[now], self.projected[now]
             self.ops.gru_step(self.memory.states[now], first, self.from_input[now], middle, self.first_saved[now])
             self.ops.step_linear(middle, to_second, bias, projected)
             self.attention.step(extent, self._step(now), memory.states[later])
+
+        self.ops.run_steps(take, range(steps), (first, to_second))
 
     def prepare_backward(self, rows: int, steps: int) -> None:
         first = self.first_saved, self.memory.states, self.d_first_input, self.d_first_state
@@ -79,7 +82,8 @@ class DecoderPasses:
         extent = self.extent(rows, steps, part)
         first, to_second = (self.ops.StepWeight("backward", m, rows) for m in (self.recurrent, self.middle_weight))
         carry = self.memory.carry[part.start : part.stop].zero_()
-        for step in reversed(range(steps)):
+
+        def take(step: int) -> None:
             now = _rows_at(step, rows, part)
             d_projected, d_first_state = self.d_projected[now], self.d_first_state[now]
             gradients = StepGradients(
@@ -95,6 +99,8 @@ class DecoderPasses:
             saved, old = self.first_saved[now], self.memory.states[now]
             self.ops.gru_step_backward(carry, saved, old, self.d_first_input[now], d_first_state)
             self.ops.add_product_(d_first_state, first, carry)
+
+        self.ops.run_steps(take, range(steps)[::-1], (first, to_second))
 
     def key_gradients(self, rows: int, steps: int) -> None:
         queries, d_scores = self._queries(by_step(self.projected, rows, steps)), by_step(self.d_scores, rows, steps)

@@ -8,6 +8,7 @@ from nmt.model.nematus.kernels.plain.gru import (
     gru_step,
     gru_step_backward,
     prepare_gru_backward,
+    run_steps,
     step_linear,
 )
 from nmt.model.nematus.kernels.plain.ragged import clear_tail_, dot_tokens, gather, scatter
@@ -25,6 +26,7 @@ __all__ = [
     "gru_step",
     "gru_step_backward",
     "prepare_gru_backward",
+    "run_steps",
     "scatter",
     "step_linear",
 ]

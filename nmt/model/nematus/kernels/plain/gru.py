@@ -1,5 +1,7 @@
 """One GRU step, forward and backward."""
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 
@@ -28,6 +30,12 @@ def apply_gates(from_input: Tensor, from_state: Tensor, old: Tensor, new: Tensor
     reset, update = torch.add(input_gates, state_gates, out=gates).sigmoid_().chunk(2, -1)
     torch.addcmul(input_term, reset, state_term.copy_(term), out=candidate).tanh_()
     torch.lerp(candidate, old, update, out=new)
+
+
+def run_steps(step: Callable[[int], None], steps: range, weights: Sequence[StepWeight]) -> None:
+    """A step may call only this package's operations, and multiply only by these `weights`."""
+    for index in steps:
+        step(index)
 
 
 def gru_step(
