@@ -8,6 +8,18 @@ Compiling takes far longer than timing, so ratios.py compiles several side by si
 import importlib
 import sys
 
+from filelock import FileLock
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+from nmt.files import cache_folder
+
+
+def tune_in_turn():
+    """`torch.compile` chooses among kernels by timing them, which the other processes would disturb."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    in_turn = FileLock(cache_folder() / "tuning.lock")
+    CachingAutotuner.benchmark_all_configs = in_turn(CachingAutotuner.benchmark_all_configs)
+
 
 def main():
     yardstick = importlib.import_module(sys.argv.pop(1))
@@ -18,6 +30,7 @@ def main():
         input()
         return timed(*arguments)
 
+    tune_in_turn()
     yardstick.sentences_per_second = when_told
     yardstick.main()
 

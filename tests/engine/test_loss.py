@@ -87,6 +87,14 @@ def test_the_loss_of_a_word_whose_probability_underflows(way, smoothing):
     assert computed(way, *inputs)["costs"].tolist() == pytest.approx(exact(*inputs)["costs"].tolist(), rel=1e-6)
 
 
+@every_way
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_a_value_that_is_not_finite_reaches_its_tokens_cost(way, value):
+    hidden, *others = random_inputs(4, 70, 64, torch.float16)
+    hidden[3, 5] = value
+    assert computed(way, hidden, *others, 0.0)["costs"].isfinite().tolist() == [True, True, True, False]
+
+
 @pytest.mark.parametrize("way", [pytest.param("recomputed", marks=ON_A_GPU)])
 @pytest.mark.parametrize(("tokens", "words", "width"), [(3, 2, 64), (131, 321, 192), (600, 60, 256)])
 def test_sizes_that_fill_no_tile(way, tokens, words, width):

@@ -42,4 +42,5 @@ def test_kernels_compile_and_fit(card):
     names = {name for name, _ in kernels}
     assert {"adam_kernel", "short_backward_kernel", "long_keys_backward_kernel"} <= names
     assert ("projection_kernel" in names) == (card in ("H100", "B200"))
+    assert ("word_sweep_kernel" in names) == (card == "H100")
     assert not [kernel for kernel in kernels if kernel[1] > 1024 * LIMITS[card]]

@@ -198,6 +198,23 @@ def test_competition_before_a_resume_is_not_forgotten(tmp_path, monkeypatch):
     assert "Before it was resumed" in run(replace(BASE, max_steps=31, resume=str(tmp_path)), tmp_path).disturbed
 
 
+def test_a_best_that_cannot_be_written_is_not_claimed_and_the_training_is_kept(tmp_path, monkeypatch, caplog):
+    """It is written in another thread, whose error must not be lost."""
+
+    def save(content, file, save=torch.save):
+        if "best" in file.name:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        save(content, file)
+
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(torch, "save", save)
+    monkeypatch.setattr("nmt.files.RETRY_AFTER_S", ())
+    with pytest.raises(UserError, match="Cannot save .*best.pt: No space"):
+        run(replace(BASE, data=VALIDATED, max_steps=1, validation=ValidationConfig(beam_size=1)), tmp_path)
+    assert "the best so far" not in caplog.text
+    assert checkpoint.load(tmp_path, "last").training["state"]["quality"]["best_bleu"] is None
+
+
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_disk_that_is_full_for_a_moment_ends_nothing(tmp_path, monkeypatch, caplog):
     def full_once(function, at):

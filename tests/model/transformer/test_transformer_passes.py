@@ -173,7 +173,7 @@ def test_fp32_gradients_as_an_h100_computes_them(monkeypatch):
     """Attention multiplies in fp64, and the layers' weight gradients are taken in turn."""
     from nmt.engine.kernels.fused import card, tiles
 
-    monkeypatch.setattr(card, "current", lambda: card.Card(2, 99 * 1024, False, has_quick_fp64=True))
+    monkeypatch.setattr(card, "current", lambda: card.Card(2, 99 * 1024, False, is_full_hopper=True))
     monkeypatch.setattr(tiles, "multiplies_in_turn", lambda *_: True)
     check_gradients(INTERPRETED, "fp32", full(2, 35, 5), (23, 23), config(decoder_layers=2, heads=1))
 

@@ -14,7 +14,7 @@ class Card:
     multiprocessors: int
     shared_bytes: int  # the most that one block may use
     launches_early: bool  # programmatic dependent launch, from Hopper on
-    has_quick_fp64: bool = False  # on its tensor cores
+    is_full_hopper: bool = False  # an H100 or H200, whose tensor cores are quick in fp64, and far outrun the memory
 
     @property
     def copies_tiles(self) -> bool:
@@ -32,8 +32,8 @@ def current() -> Card:
     if INTERPRETED:
         return Card(2, 99 * 1024, False)
     facts: Any = torch.cuda.get_device_properties(torch.cuda.current_device())
-    has_quick_fp64 = "H100" in facts.name or "H200" in facts.name  # by name, for the H20 and H800 are cut down in this
-    return Card(facts.multi_processor_count, facts.shared_memory_per_block_optin, facts.major >= 9, has_quick_fp64)
+    is_full_hopper = "H100" in facts.name or "H200" in facts.name  # by name, for the H20 and H800 are cut down
+    return Card(facts.multi_processor_count, facts.shared_memory_per_block_optin, facts.major >= 9, is_full_hopper)
 
 
 def early() -> dict[str, bool]:

@@ -4,14 +4,14 @@ import torch
 import triton
 
 from nmt.engine.kernels.fused import card
-from nmt.engine.kernels.fused.common import dot_precision
+from nmt.engine.kernels.fused.common import INTERPRETED, dot_precision
 
 SWEEP_TILE = 64  # tokens and words. Padded vocabularies are multiples of it.
 
 
 def recomputes_logits(width: int, dtype: torch.dtype) -> bool:
-    """A fourth product takes the place of five sweeps over the logits, which pays only on the fastest cards."""
-    return dtype.itemsize == 2 and width <= 256 and card.current().has_early_products
+    """A fourth product takes the place of five sweeps over the logits, which pays only where products are quick."""
+    return dtype.itemsize == 2 and width <= 256 and (card.current().is_full_hopper or bool(INTERPRETED))
 
 
 def sweep(width: int) -> tuple[int, int, int]:

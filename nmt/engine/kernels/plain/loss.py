@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from nmt.engine.kernels import Loss
 from nmt.engine.kernels.layout import Objective, OutputLayer
 from nmt.engine.kernels.plain.matmul import matmul, product_in_chunks
 
@@ -61,4 +62,5 @@ class StoredLogits:
         self.matmul(self.d_logits[: len(labels)].T, hidden, self.layer.d_weight)
 
 
-make_loss = StoredLogits
+def make_loss(layer: OutputLayer, objective: Objective, most_tokens: int) -> Loss:
+    return StoredLogits(layer, objective, most_tokens)

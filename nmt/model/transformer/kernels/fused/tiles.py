@@ -77,4 +77,4 @@ def attention(head_width: int, dtype: torch.dtype, short: bool = True, is_roomy:
 def attention_precision(dtype: torch.dtype) -> str:
     """Tensor cores have no fp32. Where their fp64 is quick, it is both twice as fast here and more exact."""
     is_fp32 = dtype == torch.float32 and dot_precision(dtype) == "ieee"
-    return "fp64" if is_fp32 and card.current().has_quick_fp64 else dot_precision(dtype)
+    return "fp64" if is_fp32 and card.current().is_full_hopper else dot_precision(dtype)
