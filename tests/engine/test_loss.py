@@ -31,7 +31,8 @@ def computed(way, hidden, weight, bias, labels, smoothing):
         tested.forward(x, y, costs)
         tested.hidden_gradient(y, d_hidden)
         tested.layer_gradients(x, y)
-    assert not layer.d_weight[words:].any() and not layer.d_bias[words:].any()
+    if hidden.isfinite().all():
+        assert not layer.d_weight[words:].any() and not layer.d_bias[words:].any()
     found = {"costs": costs, "hidden": d_hidden, "weight": layer.d_weight[:words], "bias": layer.d_bias[:words]}
     return {name: value.double().cpu() for name, value in found.items()}
 

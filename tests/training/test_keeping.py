@@ -202,7 +202,7 @@ def test_a_best_that_cannot_be_written_is_not_claimed_and_the_training_is_kept(t
     """It is written in another thread, whose error must not be lost."""
 
     def save(content, file, save=torch.save):
-        if "best" in file.name:
+        if ".best.pt." in file.name:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         save(content, file)
 

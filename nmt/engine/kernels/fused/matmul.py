@@ -16,19 +16,12 @@ def has_quick_epilogue(dtype: torch.dtype) -> bool:
     return dtype != torch.float64
 
 
-@triton.jit(do_not_specialize=["rows"])
-def fill_rows_kernel(ROW, OUT, rows, stride, BM: tl.constexpr, BN: tl.constexpr):
-    m, n = tl.program_id(0) * BM + tl.arange(0, BM)[:, None], tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
-    tl.store(OUT + m.to(tl.int64) * stride + n, tl.load(ROW + n), m < rows)
-
-
 def matmul(a: Tensor, b: Tensor, out: Tensor, add: Tensor | None = None) -> None:
     if not a.is_cuda:  # under Triton's interpreter, which has no product that widens
         a, b = a.to(out.dtype), b.to(out.dtype)
     wider: dict[str, Any] = {} if out.dtype == a.dtype else {"out_dtype": out.dtype}
     if add is not None and add.dim() == 1 and not has_quick_epilogue(out.dtype):
-        fill_rows_kernel[triton.cdiv(len(out), 16), len(add) // 64](add, out, len(out), out.stride(0), 16, 64)
-        torch.addmm(out, a, b, out=out)
+        torch.addmm(out.copy_(add), a, b, out=out)
     elif add is not None:
         torch.addmm(add, a, b, **wider, out=out)
     elif a.dim() == 2:

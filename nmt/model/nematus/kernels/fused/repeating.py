@@ -44,10 +44,8 @@ def _repeated(step: Callable[[int], None], steps: range) -> bool:
     """Launches nothing unless the first step and the second lead to the last."""
     first, second, last = (_launches(step, steps[index]) for index in (0, 1, -1))
     pairs = list(zip(first, second, strict=True))
-    if (
-        any(now[:2] != then[:2] for now, then in pairs)
-        or [now.moved(then, len(steps) - 1) for now, then in pairs] != last
-    ):
+    same_kernels = all((now.kernel, now.grid) == (then.kernel, then.grid) for now, then in pairs)
+    if not same_kernels or [now.moved(then, len(steps) - 1) for now, then in pairs] != last:
         return False
     launchers = [now.kernel[now.grid] for now in first]
     for index in range(len(steps)):

@@ -56,6 +56,8 @@ def join_backward(tokens: int, width: int, dtype: torch.dtype) -> tuple[Tile, in
 def expand_backward(depth: int, width: int, activation: str, dtype: torch.dtype) -> Tile:
     """With no depth, the product is left to cuBLAS."""
     columns = min(width & -width, 128)
+    if dtype.itemsize == 8:
+        return Tile(16, 64, 4)
     if dtype.itemsize > 2 or depth > 2048 or not card.current().copies_tiles:
         return Tile(32, columns, 4)
     return Tile(128, columns, 8 if activation == "gelu" else 4, depth=64, stages=3)  # its slope needs more registers
