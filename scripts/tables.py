@@ -51,23 +51,16 @@ def table(rows, formats):
     return tabulate(cells, titles, "pipe", disable_numparse=True, colalign=sides)
 
 
-def with_versions(name):
-    """A row that was not measured again with the rest of its file names its own."""
-    version = stored(name)["machine"]["versions"]["nmt-throughput"]
-    return [{"version": version} | row for row in measured(name)]
-
-
 def headline():
-    rows = [row for row in with_versions("nematus-ratios") if row["precision"] == "fp16"]
-    rows += [row for row in with_versions("transformer-ratios") if row["precision"] == "bf16"]
+    rows = [row for row in measured("nematus-ratios") if row["precision"] == "fp16"]
+    rows += [row for row in measured("transformer-ratios") if row["precision"] == "bf16"]
     named = [row | {"stock PyTorch, compiled and graphed": row["yardstick"]} for row in rows]
     columns = {"workload": "", "precision": "", "sentences/s": ",.0f", "stock PyTorch, compiled and graphed": ",.0f"}
-    return table(named, columns | {"ratio": ".2f", "version": ""})
+    return captioned("nematus-ratios", columns | {"ratio": ".2f"}, named)
 
 
 def transformer_ratios():
-    formats = RATIOS | {"target tokens/s": ",.0f", "start-up s": ".1f", "version": ""}
-    return table(with_versions("transformer-ratios"), formats)
+    return captioned("transformer-ratios", RATIOS | {"target tokens/s": ",.0f", "start-up s": ".1f"})
 
 
 def disturbance():
@@ -172,7 +165,7 @@ TABLES = {
     "plan-accuracy": plan_accuracy,
     "disturbance": disturbance,
     "headline": headline,
-    "nematus-ratios": lambda: table(with_versions("nematus-ratios"), RATIOS | {"version": ""}),
+    "nematus-ratios": lambda: captioned("nematus-ratios", RATIOS),
     "transformer-ratios": transformer_ratios,
     "transformer-untuned": transformer_untuned,
     "transformer-outside": lambda: captioned("transformer-outside", {"reported": ",.0f", "outside": ",.0f"}),
