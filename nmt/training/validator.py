@@ -1,6 +1,7 @@
 """Validating and testing during a run, and keeping its best weights. Rank 0 alone does this."""
 
 import logging
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor
@@ -33,7 +34,7 @@ class Validator:
 
     @collector.paused()
     def validate(self, state: State, seconds: float) -> None:
-        held_out, quality, model = self.corpus.valid, state.quality, self.updater.weights.model
+        held_out, quality = self.corpus.valid, state.quality
         assert held_out is not None
         if self.best_weights is None:  # if best.pt was moved away, its score must not keep out a new one
             quality.best_bleu = None
@@ -43,23 +44,23 @@ class Validator:
             self.knows_best_score = True
         found = self._evaluate(held_out)
         is_best = quality.is_beaten_by(found.bleu, found.loss) and not state.health.looks_diverged
-
-        def draw() -> None:
-            self.monitor.draw(
-                lambda writer: log_evaluation(writer, model, self.corpus, held_out, found, state.steps, seconds)
-            )
-
+        draw = partial(self._draw, held_out, found, state.steps, seconds)
         if is_best and self.config.saves_checkpoints:
             best_so_far = snapshot(self.config, self.corpus, self.updater, None)
             self.best_weights = checkpoint.save(self.folder, "best", best_so_far, meanwhile=draw)
         else:
-            self.best_weights = self._copy_of_weights() if is_best else self.best_weights
+            if is_best:
+                self.best_weights = self._copy_of_weights()
             draw()
         quality.observe(found.bleu, found.loss, state.steps, seconds, self.config.validation)
         if is_best:
             quality.set_best(found.bleu, found.loss)
         scores = f"BLEU {found.bleu:.2f}{' (the best so far)' if is_best else ''}, loss {found.loss:.3f}"
         log.info(f"Validation at update {state.steps:,}, after {seconds:,.1f} s of training: {scores}")
+
+    def _draw(self, held_out: HeldOut, found: Evaluation, step: int, seconds: float) -> None:
+        model = self.updater.weights.model
+        self.monitor.draw(lambda writer: log_evaluation(writer, model, self.corpus, held_out, found, step, seconds))
 
     def _evaluate(self, held_out: HeldOut) -> Evaluation:
         with self.stop.aborting():
